@@ -1,0 +1,1 @@
+"""ggml, our kernels, weights and the model families. Synchronous."""

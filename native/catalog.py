@@ -1,0 +1,128 @@
+"""The models that Earful knows, and the way from a name or a folder to a loaded model."""
+
+import hashlib
+import importlib
+import logging
+import os
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import filelock
+import msgspec
+import platformdirs
+
+from earful.native import kernels, modelfile
+from earful.native.checkpoint import Checkpoint, read_json
+from earful.native.cpu import default_threads
+from earful.native.download import PinnedFile, fetch
+from earful.native.errors import ModelError, OptionError
+from earful.native.graph import Runtime
+from earful.native.model import Family, Model
+
+log = logging.getLogger("earful")
+
+MOST_THREADS = 256
+
+
+class Listing(NamedTuple):
+    repository: str
+    revision: str
+    files: tuple[PinnedFile, ...]
+    summary: str
+
+
+DEFAULT_MODEL = "granite"
+MODELS = {
+    "granite": Listing(
+        "ibm-granite/granite-speech-5.0-470m-turboctc",
+        "b8e0718e5b6d70b2e079add8a07c7689c95b89f1",
+        (
+            PinnedFile("config.json", 921, "aabd64a2da736a1a1c21237c896b71628f6dd7364f1f5ec8a77f5e04b3ef1011"),
+            PinnedFile(
+                "processor_config.json", 430, "3d7c14d3ed7a5218b2fd6797eaa5b3aa615c681938bd1734a510d7a6f8c1b9fb"
+            ),
+            PinnedFile("tokenizer.json", 1699784, "a1c3ca763ce0690faf0df3456365358547acfdf766122c9e4a69be8e8708042e"),
+            PinnedFile(
+                "model.safetensors", 946311576, "5b569c3744c42a9172ac976881539926b66176d03fbaaa3c51b5d2960067f6fc"
+            ),
+        ),
+        "Granite Speech 5 TurboCTC, 470M parameters; checked with the published weights",
+    ),
+}
+
+# From config.json's model_type to the module that implements `Family`.
+FAMILIES = {"granite_speech5_ctc": "earful.native.granite"}
+
+
+class _Kind(msgspec.Struct):
+    model_type: str
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("EARFUL_CACHE") or platformdirs.user_cache_dir("earful"))
+
+
+def converted_path(model: str, precision: kernels.Precision) -> Path:
+    """Where the converted model is, or will be."""
+    if listing := _listing(model):
+        key = f"{listing.repository.split('/')[1]}-{listing.revision[:12]}"
+    elif (folder := Path(model).expanduser().resolve()).is_dir():
+        stats = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.glob("*.*"))]
+        key = "local-" + hashlib.sha256(repr((str(folder), stats)).encode()).hexdigest()[:12]
+    else:
+        raise ModelError(f"{model!r} is neither a folder nor a known model ({', '.join(MODELS)})")
+    return cache_folder() / key / f"{precision}.v{modelfile.FORMAT_VERSION}.gguf"
+
+
+def load(model: str, *, device: str = "auto", threads: int | None = None) -> Model:
+    """Downloads and converts on first use, and again if the converted file is damaged."""
+    if device not in ("auto", "cpu"):
+        raise OptionError(f"the device {device!r} is not available: use 'cpu'")
+    if threads is not None and not 1 <= threads <= MOST_THREADS:
+        raise OptionError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
+    chosen = kernels.choose()
+    path = converted_path(model, chosen.precision)
+    try:
+        file = _read_if_sound(path) or _convert(model, path, chosen.precision)
+    except OSError as error:
+        raise ModelError(f"cannot use the model cache ({error}): free space, or set EARFUL_CACHE") from error
+    return _family(file.header.family).load(file, Runtime(chosen, threads or default_threads(), file.tensors))
+
+
+def _listing(model: str) -> Listing | None:
+    return next((listing for name, listing in MODELS.items() if model in (name, listing.repository)), None)
+
+
+def _family(model_type: str) -> Family:
+    if model_type not in FAMILIES:
+        raise ModelError(f"models of type {model_type!r} are not supported, only: {', '.join(FAMILIES)}")
+    return cast(Family, importlib.import_module(FAMILIES[model_type]))
+
+
+def _read_if_sound(path: Path) -> modelfile.ModelFile | None:
+    try:
+        return modelfile.read(path)
+    except (FileNotFoundError, modelfile.DamagedModelError):
+        return None
+
+
+def _convert(model: str, path: Path, precision: kernels.Precision) -> modelfile.ModelFile:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(path.parent / "lock"):
+        if file := _read_if_sound(path):  # another process did it while we waited
+            return file
+        if path.exists():
+            log.warning("%s is damaged: converting the model again", path)
+        folder = Path(model).expanduser()
+        if listing := _listing(model):
+            folder = path.parent
+            for pinned in listing.files:
+                fetch(listing.repository, listing.revision, pinned, folder)
+        model_type = read_json(folder / "config.json", _Kind).model_type
+        family = _family(model_type)
+        log.info("converting %s for this CPU, once", model)
+        config, tensors = family.convert(Checkpoint(folder), precision)
+        tokenizer = bytes(read_json(folder / "tokenizer.json", msgspec.Raw)).decode()
+        header = modelfile.Header(model_type, precision, msgspec.json.encode(config).decode(), tokenizer)
+        modelfile.write(path, header, tensors)
+    return modelfile.read(path)

@@ -1,0 +1,29 @@
+"""How many threads this process can really run."""
+
+import os
+from pathlib import Path
+
+MOST_BY_DEFAULT = 8
+
+
+def default_threads(root: Path = Path("/")) -> int:
+    """Cores in the affinity mask, within the cgroup quota. Spinning threads stall when throttled."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, int(min(cores, MOST_BY_DEFAULT, *_quotas(root))))
+
+
+def _quotas(root: Path) -> list[float]:
+    """The quota, in cores, of this process's cgroup and of each above it."""
+    membership = root / "proc/self/cgroup"
+    quotas = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        own = Path(group.lstrip("/"))
+        for level in (own, *own.parents):
+            files = [root / "sys/fs/cgroup" / controllers / level / name for name in names]
+            if files[0].exists():
+                quota, period = " ".join(file.read_text() for file in files).split()
+                if quota not in ("max", "-1"):
+                    quotas.append(int(quota) / int(period))
+    return quotas

@@ -1,0 +1,64 @@
+/* Block attention. Scores are kept as [key][query], so softmax needs no work across lanes. */
+#pragma once
+#include "float_product.h"
+
+/* Attends `count` (at most STRIP) queries, the first at `offset` in its block, to `known` keys. */
+INLINE void attend_strip(const ef_attention *op, const float *queries, int count, int offset,
+                         const float *keys, const float *values, int known, float *output) {
+    const int depth = op->head_width, width = op->heads * depth;
+    _Alignas(64) float columns[EF_MAX_HEAD_WIDTH][STRIP], scores[EF_MAX_CONTEXT][STRIP];
+    _Alignas(64) float by_distance[EF_MAX_CONTEXT + STRIP][STRIP];
+    for (int i = 0; i < STRIP; i++) {
+        const float *query = queries + (size_t)lesser(i, count - 1) * 3 * width;
+        for (int d = 0; d < depth; d++) columns[d][i] = query[d];
+    }
+    multiply_strip(keys, depth, 1, *columns, STRIP, *scores, STRIP, known, depth);
+    const float *positions = op->positions + (size_t)(offset - known + op->context) * depth;
+    multiply_strip(positions, depth, 1, *columns, STRIP, *by_distance, STRIP, known + count - 1, depth);
+    for (int j = 0; j < known; j++)
+        for (int i = 0; i < count; i++) scores[j][i] += by_distance[i + known - 1 - j][i];
+
+    for (int i = 0; i < count; i += LANES) {
+        floats high = load(scores[0] + i), sum = {0};
+        for (int j = 1; j < known; j++) high = maximum(high, load(scores[j] + i));
+        for (int j = 0; j < known; j++) {
+            floats power = exponential(load(scores[j] + i) - high);
+            store(scores[j] + i, power);
+            sum += power;
+        }
+        floats inverse = 1.0f / sum;
+        for (int j = 0; j < known; j++) store(scores[j] + i, load(scores[j] + i) * inverse);
+    }
+    for (int d = 0; d < depth; d += STRIP) multiply_strip(*scores, 1, STRIP, values + d, depth, output + d, width, count, known);
+}
+
+INLINE void attend_head(const ef_attention *op, const ef_segment *segment, int head) {
+    const int rate = op->work.rate, depth = op->head_width, width = op->heads * depth, context = op->context;
+    const int rows = segment->frames * rate, commit = segment->commit * rate;
+    const float *input = op->input + (size_t)segment->first * rate * 3 * width + head * depth;
+    float *output = op->output + (size_t)segment->first * rate * width + head * depth;
+    _Alignas(64) float scratch[2 * EF_MAX_CONTEXT * EF_MAX_HEAD_WIDTH];
+    int offset = (int)((int64_t)segment->position * rate % context);
+    for (int row = 0, count; row < rows; row += count, offset = 0) {
+        count = lesser(context - offset, rows - row);
+        /* The state holds the block in which the next step will start, and no later one. Its
+         * open rows are written too, and simply written again by that step. */
+        float *keys = segment->state && row <= commit ? segment->state + op->state_offset + head * 2 * context * depth : scratch;
+        float *values = keys + context * depth;
+        for (int i = 0; i < count; i++) {
+            copy_floats(keys + (offset + i) * depth, input + (size_t)(row + i) * 3 * width + width, depth);
+            copy_floats(values + (offset + i) * depth, input + (size_t)(row + i) * 3 * width + 2 * width, depth);
+        }
+        for (int i = 0; i < count; i += STRIP)
+            attend_strip(op, input + (size_t)(row + i) * 3 * width, lesser(STRIP, count - i), offset + i,
+                         keys, values, offset + count, output + (size_t)(row + i) * width);
+    }
+}
+
+OPERATION(attention) {
+    ef_attention *op = arguments;
+    const ef_batch *batch = op->work.batch;
+    for (int item = thread; item < batch->count * op->heads; item = claim(&op->work, threads))
+        attend_head(op, &batch->segments[item / op->heads], item % op->heads);
+    leave(&op->work, threads);
+}

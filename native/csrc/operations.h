@@ -1,0 +1,10 @@
+/* Every operation, for the instruction set of the file that includes this. */
+#pragma once
+#include "attention.h"
+#include "depthwise.h"
+#include "rows.h"
+
+#define FLOAT_OPERATIONS \
+    .norm = norm, .softmax = softmax, .quantise = quantise, .softmax_quantise = softmax_quantise, \
+    .mean_of_pairs = mean_of_pairs, .best = best, .float_linear = float_linear, .attention = attention, \
+    .depthwise = depthwise

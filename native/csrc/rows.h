@@ -1,0 +1,123 @@
+/* Operations on one row at a time. Widths are multiples of 64. */
+#pragma once
+#include "vector.h"
+
+enum { GROUP = 16, CHUNK = 64 };
+
+INLINE size_t group_bytes(int width) { return (size_t)GROUP * (width + 2 * sizeof(float)); }
+
+/* Index in bytes of a quantised row's first chunk, and of its (step, zero). */
+INLINE size_t row_start(int row, int width) { return row / GROUP * group_bytes(width) + row % GROUP * CHUNK; }
+INLINE size_t row_scale(int row, int width) {
+    return row / GROUP * group_bytes(width) + (size_t)GROUP * width + row % GROUP * 2 * sizeof(float);
+}
+
+INLINE void normalise_row(const ef_rows *op, const float *x, float *y) {
+    const int width = op->width;
+    floats sums[4] = {{0}}, squares[4] = {{0}};
+    for (int i = 0; i < width; i += 4 * LANES) UNROLL for (int j = 0; j < 4; j++) sums[j] += load(x + i + j * LANES);
+    float mean = lane_sum(sums[0] + sums[1] + sums[2] + sums[3]) / width;
+    for (int i = 0; i < width; i += 4 * LANES) UNROLL for (int j = 0; j < 4; j++) {
+        floats centred = load(x + i + j * LANES) - mean;
+        squares[j] += centred * centred;
+    }
+    float variance = lane_sum(squares[0] + squares[1] + squares[2] + squares[3]) / width;
+    float scale = 1.0f / __builtin_sqrtf(variance + op->epsilon);
+    const float *gain = op->gain, *bias = op->bias;
+    for (int i = 0; i < width; i += LANES) store(y + i, (load(x + i) - mean) * scale * load(gain + i) + load(bias + i));
+}
+
+INLINE void row_range(const float *x, int width, float *low, float *high) {
+    floats lows[4], highs[4];
+    UNROLL for (int j = 0; j < 4; j++) lows[j] = highs[j] = load(x);
+    for (int i = 0; i < width; i += 4 * LANES) UNROLL for (int j = 0; j < 4; j++) {
+        lows[j] = minimum(lows[j], load(x + i + j * LANES));
+        highs[j] = maximum(highs[j], load(x + i + j * LANES));
+    }
+    *low = -lane_max(-minimum(minimum(lows[0], lows[1]), minimum(lows[2], lows[3])));
+    *high = lane_max(maximum(maximum(highs[0], highs[1]), maximum(highs[2], highs[3])));
+}
+
+/* Asymmetric, which gains a bit on the lopsided outputs of SiLU and softmax. */
+INLINE void quantise_row(const float *x, int width, float factor, uint8_t *rows, int row) {
+    float low, high;
+    row_range(x, width, &low, &high);
+    float step = (high - low) / 255, inverse = step > 1e-30f ? 1 / step : 0;
+    uint8_t *to = rows + row_start(row, width);
+    for (int i = 0; i < width; i += CHUNK, to += GROUP * CHUNK) UNROLL for (int j = 0; j < CHUNK; j += LANES)
+        store_bytes(to + j, __builtin_convertvector((load(x + i + j) - low) * inverse + 0.5f, ints) - BYTE_OFFSET);
+    float *scale = (float *)(rows + row_scale(row, width));
+    scale[0] = step * factor;
+    scale[1] = (low + step * BYTE_OFFSET) * factor;
+}
+
+/* Writes exp(x - max) to y, and returns the sum. */
+INLINE float exponentiate_row(const float *x, int width, float *y, float *high) {
+    float low;
+    row_range(x, width, &low, high);
+    floats sum = {0}, most = splat(*high);
+    for (int i = 0; i < width; i += LANES) {
+        floats power = exponential(load(x + i) - most);
+        store(y + i, power);
+        sum += power;
+    }
+    return lane_sum(sum);
+}
+
+OPERATION(norm) {
+    const ef_rows *op = arguments;
+    FOR_MY_ROWS(row, &op->work)
+        normalise_row(op, op->input + (size_t)row * op->width, (float *)op->output + (size_t)row * op->width);
+}
+
+OPERATION(quantise) {
+    const ef_rows *op = arguments;
+    _Alignas(64) float normalised[EF_MAX_WIDTH];
+    FOR_MY_ROWS(row, &op->work) {
+        const float *x = op->input + (size_t)row * op->width;
+        if (op->gain) normalise_row(op, x, normalised);
+        quantise_row(op->gain ? normalised : x, op->width, 1, op->output, row);
+    }
+}
+
+OPERATION(softmax) {
+    const ef_rows *op = arguments;
+    FOR_MY_ROWS(row, &op->work) {
+        float high, *y = (float *)op->output + (size_t)row * op->width;
+        float inverse = 1 / exponentiate_row(op->input + (size_t)row * op->width, op->width, y, &high);
+        for (int i = 0; i < op->width; i += LANES) store(y + i, load(y + i) * inverse);
+    }
+}
+
+OPERATION(softmax_quantise) {
+    const ef_rows *op = arguments;
+    _Alignas(64) float powers[EF_MAX_WIDTH];
+    FOR_MY_ROWS(row, &op->work) {
+        float high, sum = exponentiate_row(op->input + (size_t)row * op->width, op->width, powers, &high);
+        quantise_row(powers, op->width, 1 / sum, op->output, row);
+    }
+}
+
+OPERATION(best) {
+    const ef_rows *op = arguments;
+    _Alignas(64) float powers[EF_MAX_WIDTH];
+    FOR_MY_ROWS(row, &op->work) {
+        const float *x = op->input + (size_t)row * op->width;
+        float high, sum = exponentiate_row(x, op->width, powers, &high), *y = (float *)op->output + row * 3;
+        int index = 0;
+        while (index < op->width - 1 && x[index] != high) index++;
+        y[0] = index;
+        y[1] = high + __builtin_logf(sum);
+        y[2] = 1 / sum;
+    }
+}
+
+OPERATION(mean_of_pairs) {
+    const ef_rows *op = arguments;
+    const int width = op->width;
+    FOR_MY_ROWS(row, &op->work) {
+        const float *x = op->input + (size_t)row * 2 * width;
+        float *y = (float *)op->output + (size_t)row * width;
+        for (int i = 0; i < width; i += LANES) store(y + i, (load(x + i) + load(x + width + i)) * 0.5f);
+    }
+}

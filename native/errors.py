@@ -1,0 +1,37 @@
+"""Errors that users see. Each message is one line, with the cause and the cure."""
+
+
+class EarfulError(Exception):
+    """The base of every error that Earful raises on purpose. `code` is that of the `error` event."""
+
+    code = "internal"
+
+
+class ModelError(EarfulError):
+    """A model cannot be found, downloaded, converted or run on this machine."""
+
+    code = "bad_model"
+
+
+class AudioError(EarfulError):
+    """Audio cannot be read, or makes no sense."""
+
+    code = "bad_audio"
+
+
+class OptionError(EarfulError, ValueError):
+    """An option is unknown or out of range."""
+
+    code = "bad_option"
+
+
+class StreamClosedError(EarfulError):
+    """The stream has ended, and takes no more audio."""
+
+    code = "stream_closed"
+
+
+class EventOverflowError(EarfulError):
+    """A stream's events were not read, and their buffer is full."""
+
+    code = "event_overflow"

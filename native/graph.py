@@ -1,0 +1,170 @@
+"""Builds, caches and runs ggml graphs over a batch of streams' frames, laid end to end."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from earful.native import ggml, kernels
+from earful.native.arrays import Array, Floats
+from earful.native.errors import ModelError
+
+MOST_NODES = 4096
+MOST_GRAPHS = 64
+
+
+class Tensor(NamedTuple):
+    handle: Any
+    width: int
+    rate: int  # rows per output frame
+
+
+class Segment(NamedTuple):
+    """One stream's share of a batch (see ef_segment)."""
+
+    frames: int
+    position: int = 0
+    commit: int = 0
+    state: Floats | None = None
+
+
+class Graph:
+    """A graph for up to `capacity` frames. It has one input, made by `input`."""
+
+    def __init__(self, runtime: "Runtime", capacity: int) -> None:
+        self.runtime = runtime
+        self.capacity = capacity
+        size = MOST_NODES * ggml.lib.ggml_tensor_overhead() + ggml.lib.ggml_graph_overhead_custom(MOST_NODES, False)
+        self._context = ggml.ffi.gc(ggml.lib.ggml_init({"mem_size": size, "no_alloc": True}), ggml.lib.ggml_free)
+        self.handle = ggml.lib.ggml_new_graph_custom(self._context, MOST_NODES, False)
+        self._unbound: list[tuple[Any, str, Any]] = []  # also keeps the argument structs alive
+        self._buffers: list[Any] = []
+        self._ends: list[Tensor] = []  # the input, then the outputs
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        """Calls one of ggml's graph-building functions."""
+        return getattr(ggml.lib, f"ggml_{function}")(self._context, *arguments)
+
+    def input(self, width: int, rate: int = 1) -> Tensor:
+        tensor = Tensor(self.call("new_tensor_2d", ggml.F32, width, self.capacity * rate), width, rate)
+        ggml.lib.ggml_set_input(tensor.handle)
+        self._ends.insert(0, tensor)
+        return tensor
+
+    def output(self, tensor: Tensor) -> None:
+        ggml.lib.ggml_set_output(tensor.handle)
+        ggml.lib.ggml_build_forward_expand(self.handle, tensor.handle)
+        self._ends.append(tensor)
+
+    def constant(self, array: Array, kind: int, width: int, rows: int) -> Any:
+        """A weight as a ggml tensor, without a copy."""
+        data = ggml.ffi.from_buffer(array)
+        buffer = ggml.lib.ggml_backend_cpu_buffer_from_ptr(data, array.nbytes)
+        self._buffers.append(ggml.ffi.gc(buffer, ggml.lib.ggml_backend_buffer_free))
+        tensor = self.call("new_tensor_2d", kind, width, rows)
+        ggml.lib.ggml_backend_tensor_alloc(buffer, tensor, data)
+        return tensor
+
+    def custom(self, operation: str, struct: str, kind: int, row: int, rows: int, rate: int, fields: Any) -> Any:
+        """A node that runs one of our kernels, with `fields` of numbers, weights and tensors."""
+        arguments = kernels.ffi.new(f"{struct} *", {"work": {"batch": self.runtime.batch, "rate": rate}})
+        sources = []
+        for name, value in fields.items():
+            if isinstance(value, Tensor):
+                sources.append(value.handle)
+                self._unbound.append((arguments, name, value.handle))
+            elif isinstance(value, np.ndarray):
+                setattr(arguments, name, kernels.ffi.cast("void *", value.ctypes.data))
+            elif value is not None:
+                setattr(arguments, name, value)
+        function = ggml.ffi.cast("void *", getattr(self.runtime.kernels.operations, operation))
+        node = self.call(
+            "custom_4d", kind, row, rows, 1, 1, sources, len(sources), function, ggml.ALL_THREADS, arguments
+        )
+        self._unbound.append((arguments, "output", node))
+        return node
+
+    def bind(self) -> int:
+        """Tells the kernels where the allocator put their tensors. Returns the lowest address."""
+        addresses = []
+        for arguments, name, tensor in self._unbound:
+            data = ggml.lib.ggml_get_data(tensor)
+            setattr(arguments, name, data)
+            addresses.append(int(ggml.ffi.cast("uintptr_t", data)))
+        return min(addresses)
+
+    def ends(self, frames: int) -> list[Floats]:
+        """Views of the input and the outputs."""
+        views = []
+        for tensor in self._ends:
+            memory = ggml.ffi.buffer(ggml.lib.ggml_get_data(tensor.handle), frames * tensor.rate * tensor.width * 4)
+            views.append(np.frombuffer(memory, np.float32).reshape(-1, tensor.width))
+        return views
+
+
+class Runtime:
+    """One model's weights, threads, graphs and working memory. For one thread at a time."""
+
+    def __init__(self, chosen: kernels.Kernels, threads: int, weights: dict[str, Array]) -> None:
+        self.kernels = chosen
+        self.threads = threads
+        self.weights = weights
+        self.batch = kernels.ffi.new("ef_batch *")
+        self._backend = ggml.ffi.gc(ggml.lib.ggml_backend_cpu_init(), ggml.lib.ggml_backend_free)
+        ggml.lib.ggml_backend_cpu_set_n_threads(self._backend, threads)
+        allocator = ggml.lib.ggml_gallocr_new(ggml.lib.ggml_backend_cpu_buffer_type())
+        self._allocator = ggml.ffi.gc(allocator, ggml.lib.ggml_gallocr_free)
+        self._working_bytes = 0
+        self._graphs: OrderedDict[Hashable, Graph] = OrderedDict()
+
+    def run(
+        self, key: Hashable, build: Callable[[Graph], None], segments: Sequence[Segment], values: Floats
+    ) -> list[Floats]:
+        """Runs the graph that `build` makes and `key` names. Its outputs last until the next run."""
+        table, frames = kernels.ffi.new("ef_segment[]", len(segments)), 0
+        for entry, segment in zip(table, segments, strict=True):
+            if segment.frames < 1 or not 0 <= segment.commit <= segment.frames:
+                raise ValueError(f"cannot commit {segment.commit} of {segment.frames} frames")
+            entry.first, entry.frames, entry.position, entry.commit = frames, *segment[:3]
+            if segment.state is not None:
+                entry.state = kernels.ffi.from_buffer("float[]", segment.state)
+            frames += segment.frames
+        graph = self._graph(key, build, self._capacity(frames))
+        source, *outputs = graph.ends(frames)
+        source[:] = values
+        self.batch.frames, self.batch.count, self.batch.segments = frames, len(segments), table
+        if status := ggml.lib.ggml_backend_graph_compute(self._backend, graph.handle):
+            raise ModelError(f"ggml could not run the model (status {status})")
+        return outputs
+
+    def close(self) -> None:
+        """Graphs point back at the runtime, and would keep the weights until a garbage collection."""
+        self._graphs.clear()
+
+    def _capacity(self, frames: int) -> int:
+        if self.kernels.name == "ggml":  # its products compute the spare rows too; ours skip them
+            return frames + -frames % 8
+        return max(64, 1 << (frames - 1).bit_length())
+
+    def _graph(self, key: Hashable, build: Callable[[Graph], None], capacity: int) -> Graph:
+        if graph := self._graphs.get((key, capacity)):
+            self._graphs.move_to_end((key, capacity))
+            return graph
+        graph = Graph(self, capacity)
+        build(graph)
+        # All graphs share one buffer, and those made before it moves point at freed memory.
+        placed = ggml.lib.ggml_gallocr_reserve(self._allocator, graph.handle)
+        size = ggml.lib.ggml_gallocr_get_buffer_size(self._allocator, 0)
+        moved, self._working_bytes = size != self._working_bytes, size
+        if moved:
+            self._graphs.clear()
+        if not placed or not ggml.lib.ggml_gallocr_alloc_graph(self._allocator, graph.handle):
+            raise ModelError(f"out of memory for a batch of {capacity} frames")
+        start = graph.bind()
+        if moved:
+            kernels.lib.ef_advise_huge_pages(kernels.ffi.cast("void *", start), size)
+        self._graphs[key, capacity] = graph
+        if len(self._graphs) > MOST_GRAPHS:
+            self._graphs.popitem(last=False)
+        return graph

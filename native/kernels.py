@@ -1,0 +1,44 @@
+"""Our C kernels, and the choice among them."""
+
+import importlib.util
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import cffi
+
+from earful.native.errors import ModelError
+
+Precision = Literal["int8", "int7", "q8_0"]
+
+# Best first, each with the weights that it multiplies.
+PRECISIONS: dict[str, Precision] = {"amx": "int8", "vnni": "int8", "avx2": "int7", "neon": "int8", "ggml": "q8_0"}
+
+ffi: Any = cffi.FFI()
+ffi.cdef(re.sub(r"(?m)^#.*", "", (Path(__file__).parent / "csrc/kernels.h").read_text()))
+_spec = importlib.util.find_spec("earful.native._kernels")
+if _spec is None:
+    raise ModelError("Earful's kernels are not built: install the package with pip")
+lib: Any = ffi.dlopen(_spec.origin)
+
+
+class Kernels(NamedTuple):
+    name: str
+    precision: Precision
+    operations: Any
+
+
+def available() -> dict[str, Kernels]:
+    """What this CPU can run, best first."""
+    found = {name: lib.ef_find_kernels(b"portable" if name == "ggml" else name.encode()) for name in PRECISIONS}
+    return {name: Kernels(name, PRECISIONS[name], table) for name, table in found.items() if table}
+
+
+def choose() -> Kernels:
+    """The kernels that EARFUL_KERNELS names, or else the best."""
+    kernels = available()
+    name = os.environ.get("EARFUL_KERNELS") or next(iter(kernels))
+    if name not in kernels:
+        raise ModelError(f"EARFUL_KERNELS is {name!r}, but this CPU runs only: {', '.join(kernels)}")
+    return kernels[name]

@@ -1,0 +1,128 @@
+"""Layers, as graph nodes. A layer's weights are found by its name, and every size is checked here."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from earful.native import ggml
+from earful.native.arrays import Array
+from earful.native.errors import ModelError
+from earful.native.graph import Graph, Tensor
+from earful.native.kernels import lib
+
+Activation = Literal["identity", "silu", "relu", "glu"]
+NORM_EPSILON = 1e-5
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ModelError(f"this model cannot run: {problem}")
+
+
+def _weight(graph: Graph, name: str, *shape: int | None, kind: type = np.float32) -> Array:
+    """None in `shape` admits any size."""
+    array = graph.runtime.weights.get(name, np.empty(()))
+    fits = array.ndim == len(shape) and all(size in (None, have) for size, have in zip(shape, array.shape, strict=True))
+    _require(fits and array.size > 0 and array.dtype == kind, f"the tensor {name} is missing or misshapen")
+    return array
+
+
+def _floats(graph: Graph, operation: str, struct: str, shape: tuple[int, int], rate: int, **fields: Any) -> Tensor:
+    """`shape` is the output's width and rate."""
+    node = graph.custom(operation, struct, ggml.F32, shape[0], graph.capacity * shape[1], rate, fields)
+    return Tensor(node, *shape)
+
+
+def _row_fields(graph: Graph, x: Tensor, norm: str | None = None) -> dict[str, Any]:
+    _require(x.width % 64 == 0, f"the width {x.width} is not a multiple of 64")
+    _require(x.width <= lib.EF_MAX_WIDTH, f"the width {x.width} is over {lib.EF_MAX_WIDTH}")
+    fields: dict[str, Any] = {"input": x, "width": x.width, "epsilon": NORM_EPSILON}
+    if norm:
+        fields |= {"gain": _weight(graph, f"{norm}.weight", x.width), "bias": _weight(graph, f"{norm}.bias", x.width)}
+    return fields
+
+
+def layer_norm(graph: Graph, x: Tensor, name: str) -> Tensor:
+    return _floats(graph, "norm", "ef_rows", x[1:], x.rate, **_row_fields(graph, x, name))
+
+
+def mean_of_pairs(graph: Graph, x: Tensor) -> Tensor:
+    _require(x.rate % 2 == 0, "it halves an odd rate")
+    return _floats(graph, "mean_of_pairs", "ef_rows", (x.width, x.rate // 2), x.rate // 2, **_row_fields(graph, x))
+
+
+def best(graph: Graph, logits: Tensor) -> Tensor:
+    """For each row: the best index, the log of the sum of exponentials, and the best's probability."""
+    return _floats(graph, "best", "ef_rows", (3, logits.rate), logits.rate, **_row_fields(graph, logits))
+
+
+def linear(
+    graph: Graph,
+    x: Tensor,
+    name: str,
+    *,
+    norm: str | None = None,
+    softmax: bool = False,
+    activation: Activation = "identity",
+    residual: Tensor | None = None,
+) -> Tensor:
+    """activation(W(x) + b) + residual, where x first passes the layer norm `norm`, or softmax."""
+    fields = _row_fields(graph, x, norm)
+    stock = graph.runtime.kernels.precision == "q8_0"
+    weights = _weight(graph, f"{name}.weight", None, x.width // 32 * 34 if stock else x.width, kind=np.int8)
+    outputs = len(weights)
+    shape = (outputs // 2 if activation == "glu" else outputs, x.rate)
+    _require(outputs % 32 == 0, f"{name} has {outputs} outputs, not a multiple of 32")
+    _require(residual is None or residual[1:] == shape, f"{name} does not match its residual")
+    if stock:
+        if norm or softmax:
+            x = _floats(graph, "softmax" if softmax else "norm", "ef_rows", x[1:], x.rate, **fields)
+        y = _stock_linear(graph, x, weights, _weight(graph, f"{name}.bias", outputs), activation)
+        return Tensor(graph.call("add", y, residual.handle) if residual else y, *shape)
+    operation = "softmax_quantise" if softmax else "quantise"
+    rows = graph.custom(operation, "ef_rows", ggml.I8, x.width + 8, graph.capacity * x.rate, x.rate, fields)
+    fields = {"input": Tensor(rows, *x[1:]), "weights": weights, "inputs": x.width, "outputs": outputs}
+    fields |= {"columns": _weight(graph, f"{name}.columns", 3, outputs), "residual": residual}
+    code = getattr(lib, f"EF_{activation.upper()}")
+    return _floats(graph, "linear", "ef_linear", shape, x.rate, activation=code, **fields)
+
+
+def _stock_linear(graph: Graph, x: Tensor, weights: Array, bias: Array, activation: Activation) -> Any:
+    outputs = len(bias)
+    product = graph.call("mul_mat", graph.constant(weights, ggml.Q8_0, x.width, outputs), x.handle)
+    y = graph.call("add", product, graph.constant(bias, ggml.F32, outputs, 1))
+    if activation == "glu":
+        rows = graph.capacity * x.rate
+        value, gate = (graph.call("view_2d", y, outputs // 2, rows, outputs * 4, at) for at in (0, outputs * 2))
+        return graph.call("mul", graph.call("sigmoid", graph.call("cont", gate)), value)
+    return y if activation == "identity" else graph.call(activation, y)
+
+
+def float_linear(graph: Graph, x: Tensor, name: str) -> Tensor:
+    """The weight is [inputs, outputs]."""
+    weights = _weight(graph, f"{name}.weight", x.width, None)
+    outputs = weights.shape[1]
+    _require(outputs % 32 == 0 and x.width <= lib.EF_MAX_FLOAT_INPUTS, f"{name} has an unsupported shape")
+    fields = {"weights": weights, "bias": _weight(graph, f"{name}.bias", outputs), "outputs": outputs}
+    return _floats(graph, "float_linear", "ef_float_linear", (outputs, x.rate), x.rate, input=x, inputs=x.width, **fields)
+
+
+def block_attention(graph: Graph, qkv: Tensor, name: str, *, heads: int, context: int, state_offset: int) -> Tensor:
+    """Keeps 2 x context x width floats of state."""
+    depth = qkv.width // (3 * heads)
+    _require(qkv.width == 3 * heads * depth and depth % 32 == 0, "a head's width is not a multiple of 32")
+    _require(depth <= lib.EF_MAX_HEAD_WIDTH and context <= lib.EF_MAX_CONTEXT, "its attention is too large")
+    fields = {"heads": heads, "head_width": depth, "context": context, "state_offset": state_offset}
+    positions = _weight(graph, f"{name}.positions", 2 * context - 1, depth)
+    shape = (heads * depth, qkv.rate)
+    return _floats(graph, "attention", "ef_attention", shape, qkv.rate, input=qkv, positions=positions, **fields)
+
+
+def depthwise_silu(graph: Graph, x: Tensor, name: str, *, taps: int, stride: int, state_offset: int) -> Tensor:
+    """Keeps (taps // 2) x width floats of state."""
+    _require(taps % 2 == 1 and taps <= lib.EF_MAX_TAPS, f"a convolution has {taps} taps")
+    _require(x.width % 64 == 0 and x.rate % stride == 0, f"{name} has an unsupported shape")
+    fields: dict[str, Any] = {"width": x.width, "taps": taps, "stride": stride, "state_offset": state_offset}
+    fields |= {"weights": _weight(graph, f"{name}.weight", taps, x.width)}
+    fields |= {"bias": _weight(graph, f"{name}.bias", x.width)}
+    return _floats(graph, "depthwise", "ef_depthwise", (x.width, x.rate // stride), x.rate, input=x, **fields)

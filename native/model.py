@@ -1,0 +1,86 @@
+"""What a model family supplies. Nothing outside a family's own module names it."""
+
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from earful.native.arrays import Floats
+from earful.native.checkpoint import Checkpoint
+from earful.native.graph import Runtime
+from earful.native.kernels import Precision
+from earful.native.modelfile import ModelFile
+from earful.native.quantise import NamedArrays
+from earful.native.vocabulary import Vocabulary
+
+SAMPLE_RATE = 16_000
+
+T = TypeVar("T")
+Sliced = Generator[None, None, T]
+"""Work that pauses at each yield, so that other work can get in between or it can be dropped."""
+
+
+class MelSettings(NamedTuple):
+    """Frame i is log(max(filters @ |FFT(window x samples around i x hop)|^2, floor)) x scale."""
+
+    hop: int
+    window: Floats  # as long as the FFT
+    filters: Floats  # [mels, bins]
+    floor: float
+    scale: float
+
+
+class Step(NamedTuple):
+    """Features to encode: what is new for a live `state`, or else a whole turn."""
+
+    features: Floats  # [time, mels]
+    state: Any = None
+
+
+class CtcFrames(NamedTuple):
+    """The best token of each frame. They replace all earlier output from frame `first` on."""
+
+    first: int
+    tokens: NDArray[np.int64]
+    probabilities: Floats
+
+
+class Model(Protocol):
+    """A loaded model. `encode` must be called from one thread at a time."""
+
+    runtime: Runtime
+    mel: MelSettings
+    vocabulary: Vocabulary
+    decoder: str  # its name in stages.decoders
+    frame_samples: int  # per encoder frame
+    token_lag: int  # samples from a sound to the frame of its token
+    padding: int  # samples of silence that a turn needs on each side
+    open_frames: int  # frames that a live step encodes again
+
+    def open_state(self) -> Any:
+        """Takes a slot for one stretch of live speech."""
+
+    def close_state(self, state: Any) -> None: ...
+
+    def encode(self, steps: Sequence[Step]) -> Sliced[list[Any]]:
+        """One output per step, the same in any batch."""
+
+
+class Family(Protocol):
+    """A family's module."""
+
+    def convert(self, checkpoint: Checkpoint, precision: Precision) -> tuple[msgspec.Struct, NamedArrays]: ...
+
+    def load(self, file: ModelFile, runtime: Runtime) -> Model: ...
+
+
+def complete(work: Sliced[T]) -> T:
+    """Runs sliced work to its end."""
+    while True:
+        try:
+            next(work)
+        except StopIteration as done:
+            result: T = done.value
+            return result

@@ -1,0 +1,28 @@
+"""From token ids to text."""
+
+from collections.abc import Sequence
+
+import tokenizers
+
+from earful.native.errors import ModelError
+
+WORD_MARK = "\u2581"
+
+
+class Vocabulary:
+    def __init__(self, tokenizer_json: str, blank: int) -> None:
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json)
+        except Exception as error:  # the library raises nothing narrower
+            raise ModelError(f"the model's tokenizer.json is not usable: {error}") from error
+        self.blank = blank
+        added = self._tokenizer.get_added_tokens_decoder()
+        self.silent = frozenset({blank} | {token for token, entry in added.items() if entry.special})
+
+    def starts_word(self, token: int) -> bool:
+        return str(self._tokenizer.id_to_token(token)).startswith(WORD_MARK)
+
+    def text(self, tokens: Sequence[int]) -> str:
+        """Leaves out control tokens, and the bytes of an unfinished character."""
+        decoded: str = self._tokenizer.decode(tokens)
+        return "".join(character for character in decoded if character.isprintable() and character != "\ufffd").strip()

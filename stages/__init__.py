@@ -1,0 +1,1 @@
+"""The stages that audio flows through, and the messages between them."""

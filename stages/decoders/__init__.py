@@ -1,0 +1,1 @@
+"""Decoders: from the encoder's output to words."""
