@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from earful.native.kernels import ffi, lib
+
 Floats = NDArray[np.float32]
 Array = NDArray[Any]
 
@@ -15,7 +17,5 @@ def page_aligned(size: int, *, huge: bool = False) -> NDArray[np.uint8]:
     memory = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     array = np.frombuffer(memory, np.uint8, size)
     if huge:
-        from earful.native.kernels import ffi, lib
-
         lib.ef_advise_huge_pages(ffi.from_buffer(array), size)
     return array

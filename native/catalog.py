@@ -13,15 +13,13 @@ import platformdirs
 
 from earful.native import kernels, modelfile
 from earful.native.checkpoint import Checkpoint, read_json
-from earful.native.cpu import default_threads
+from earful.native.cpu import thread_count
 from earful.native.download import PinnedFile, fetch
 from earful.native.errors import ModelError, OptionError
 from earful.native.graph import Runtime
 from earful.native.model import Family, Model
 
 log = logging.getLogger("earful")
-
-MOST_THREADS = 256
 
 
 class Listing(NamedTuple):
@@ -78,15 +76,14 @@ def load(model: str, *, device: str = "auto", threads: int | None = None) -> Mod
     """Downloads and converts on first use, and again if the converted file is damaged."""
     if device not in ("auto", "cpu"):
         raise OptionError(f"the device {device!r} is not available: use 'cpu'")
-    if threads is not None and not 1 <= threads <= MOST_THREADS:
-        raise OptionError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
+    threads = thread_count(threads)
     chosen = kernels.choose()
     path = converted_path(model, chosen.precision)
     try:
         file = _read_if_sound(path) or _convert(model, path, chosen.precision)
     except OSError as error:
         raise ModelError(f"cannot use the model cache ({error}): free space, or set EARFUL_CACHE") from error
-    return _family(file.header.family).load(file, Runtime(chosen, threads or default_threads(), file.tensors))
+    return _family(file.header.family).load(file, Runtime(chosen, threads, file.tensors))
 
 
 def _listing(model: str) -> Listing | None:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TypeVar
 
-import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import msgspec
 import numpy as np
 import safetensors
@@ -23,6 +22,8 @@ def read_json(path: Path, schema: type[T]) -> T:
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
+        import ml_dtypes  # noqa: F401  (teaches numpy bfloat16; too slow an import for a warm start)
+
         self.folder = folder
         self._files: dict[str, Path] = {}
         self._taken: set[str] = set()

@@ -3,7 +3,18 @@
 import os
 from pathlib import Path
 
+from earful.native.errors import OptionError
+
 MOST_BY_DEFAULT = 8
+MOST_THREADS = 256
+
+
+def thread_count(asked: int | None) -> int:
+    """The argument, or else EARFUL_THREADS, or else the default."""
+    value = str((os.environ.get("EARFUL_THREADS") or default_threads()) if asked is None else asked)
+    if not value.isdecimal() or not 1 <= int(value) <= MOST_THREADS:
+        raise OptionError(f"threads must be from 1 to {MOST_THREADS}, not {value}")
+    return int(value)
 
 
 def default_threads(root: Path = Path("/")) -> int:

@@ -36,7 +36,8 @@ class Graph:
         self.runtime = runtime
         self.capacity = capacity
         size = MOST_NODES * ggml.lib.ggml_tensor_overhead() + ggml.lib.ggml_graph_overhead_custom(MOST_NODES, False)
-        self._context = ggml.ffi.gc(ggml.lib.ggml_init({"mem_size": size, "no_alloc": True}), ggml.lib.ggml_free)
+        context = ggml.lib.ggml_init({"mem_size": size, "mem_buffer": ggml.ffi.NULL, "no_alloc": True})
+        self._context = ggml.ffi.gc(context, ggml.lib.ggml_free)
         self.handle = ggml.lib.ggml_new_graph_custom(self._context, MOST_NODES, False)
         self._unbound: list[tuple[Any, str, Any]] = []  # also keeps the argument structs alive
         self._buffers: list[Any] = []

@@ -104,7 +104,9 @@ def float_linear(graph: Graph, x: Tensor, name: str) -> Tensor:
     outputs = weights.shape[1]
     _require(outputs % 32 == 0 and x.width <= lib.EF_MAX_FLOAT_INPUTS, f"{name} has an unsupported shape")
     fields = {"weights": weights, "bias": _weight(graph, f"{name}.bias", outputs), "outputs": outputs}
-    return _floats(graph, "float_linear", "ef_float_linear", (outputs, x.rate), x.rate, input=x, inputs=x.width, **fields)
+    return _floats(
+        graph, "float_linear", "ef_float_linear", (outputs, x.rate), x.rate, input=x, inputs=x.width, **fields
+    )
 
 
 def block_attention(graph: Graph, qkv: Tensor, name: str, *, heads: int, context: int, state_offset: int) -> Tensor:

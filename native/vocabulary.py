@@ -22,6 +22,10 @@ class Vocabulary:
     def starts_word(self, token: int) -> bool:
         return str(self._tokenizer.id_to_token(token)).startswith(WORD_MARK)
 
+    def is_punctuation(self, token: int) -> bool:
+        piece = str(self._tokenizer.id_to_token(token))
+        return piece != WORD_MARK and not any(map(str.isalnum, piece))
+
     def text(self, tokens: Sequence[int]) -> str:
         """Leaves out control tokens, and the bytes of an unfinished character."""
         decoded: str = self._tokenizer.decode(tokens)

@@ -16,7 +16,9 @@ def mel_settings(config: Config) -> MelSettings:
     corners = 700 * np.expm1(np.linspace(0, math.log1p(SAMPLE_RATE / 2 / 700), config.encoder.num_mel_bins + 2))
     hertz = np.fft.rfftfreq(features.n_fft, 1 / SAMPLE_RATE)
     filters = np.stack([np.interp(hertz, corners[i : i + 3], [0, 1, 0]) for i in range(len(corners) - 2)])
-    return MelSettings(features.hop_length, window.astype(np.float32), filters.astype(np.float32), 1e-10, 1 / math.log(10))
+    return MelSettings(
+        features.hop_length, window.astype(np.float32), filters.astype(np.float32), 1e-10, 1 / math.log(10)
+    )
 
 
 def input_rows(before: Floats, mels: Floats, floor: float) -> Floats:

@@ -58,7 +58,9 @@ def _block(checkpoint: Checkpoint, stem: str, config: Encoder, precision: Precis
     yield from linear_tensors("attention.qkv", qkv, np.zeros(3 * width, np.float32), precision)
     positions = checkpoint.take(f"{stem}.self_attn.rel_pos_emb.weight", 2 * middle + 1, config.head_dim)
     yield "attention.positions", positions[middle - context + 1 : middle + context]
-    yield from linear_tensors("attention.out", *_linear(checkpoint, f"{stem}.self_attn.o_proj", hidden, width), precision)
+    yield from linear_tensors(
+        "attention.out", *_linear(checkpoint, f"{stem}.self_attn.o_proj", hidden, width), precision
+    )
 
     width = config.conv_width
     up = _linear(checkpoint, f"{stem}.conv.pointwise_lin1", 2 * width, hidden)
@@ -70,4 +72,6 @@ def _block(checkpoint: Checkpoint, stem: str, config: Encoder, precision: Precis
     taps = checkpoint.take(f"{stem}.conv.depthwise_conv.weight", width, 1, config.conv_kernel_size)
     yield "conv.depthwise.weight", taps[:, 0].T * gain
     yield "conv.depthwise.bias", bias - mean * gain
-    yield from linear_tensors("conv.down", *_linear(checkpoint, f"{stem}.conv.pointwise_lin2", hidden, width), precision)
+    yield from linear_tensors(
+        "conv.down", *_linear(checkpoint, f"{stem}.conv.pointwise_lin2", hidden, width), precision
+    )

@@ -1,0 +1,49 @@
+"""The `earful` command."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import anyio
+
+from earful.native.catalog import DEFAULT_MODEL
+from earful.native.errors import EarfulError
+from earful.pipeline.cli import listen, models, transcribe
+from earful.pipeline.cli.common import complain
+
+COMMANDS = {"transcribe": transcribe, "listen": listen, "models": models}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="earful", description="Local, real-time speech recognition.")
+    parser.add_argument("--version", action="version", version=version("earful"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.add_argument("--model", default=DEFAULT_MODEL, help="a name from `earful models`, or a folder")
+        command.add_argument("--device", default="auto", help="where the model runs: auto or cpu")
+        command.add_argument("--threads", type=int, help="default: the cores that this process may use, up to 8")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    logging.basicConfig(format="%(name)s: %(message)s")
+    logging.getLogger("earful").setLevel(logging.INFO)
+    try:
+        status: int = anyio.run(arguments.run, arguments)
+    except EarfulError as error:
+        complain(str(error))
+        return 1
+    except KeyboardInterrupt:
+        # A thread may be blocked in a download or on stdin, and Python would wait for it.
+        sys.stdout.flush()
+        os._exit(130)
+    except BrokenPipeError:
+        os._exit(141)  # the reader has gone, as after `| head`
+    return status

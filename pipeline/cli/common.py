@@ -1,0 +1,52 @@
+"""What the commands share."""
+
+import argparse
+import sys
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from earful.pipeline.service import Service, open_service
+from earful.stages.options import parse_options
+
+STREAM_FLAGS: dict[str, dict[str, Any]] = {
+    "silence_timeout": {"metavar": "SECONDS", "help": "silence that ends a turn"},
+    "step": {"metavar": "SECONDS", "help": "audio between partials"},
+    "max_turn": {"metavar": "SECONDS", "help": "the longest turn"},
+}
+
+
+def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
+    for name, settings in STREAM_FLAGS.items():
+        parser.add_argument("--" + name.replace("_", "-"), **settings)
+    parser.add_argument("--stats", action="store_true", help="print the time spent in each stage")
+
+
+def stream_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Checked now, before a model is loaded."""
+    options = {name: value for name in STREAM_FLAGS if (value := getattr(arguments, name)) is not None}
+    parse_options(options)
+    return options
+
+
+def load_service(arguments: argparse.Namespace) -> AbstractAsyncContextManager[Service]:
+    return open_service(arguments.model, arguments.device, arguments.threads)
+
+
+def printable(text: str) -> str:
+    """A file's name may hold line breaks and terminal escapes."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def complain(message: str) -> None:
+    print(f"earful: {printable(message)}", file=sys.stderr)
+
+
+def print_stats(service: Service, audio: float, wall: float) -> None:
+    runtime, timings = service.scheduler.model.runtime, service.timings
+    lines = [f"{'stage':22}{'seconds':>9}{'calls':>8}"]
+    lines += [f"{stage:22}{seconds:9.3f}{timings.calls[stage]:8}" for stage, seconds in timings.seconds.items()]
+    lines.append(
+        f"{audio:.1f} s of audio in {wall:.2f} s: {audio / wall:.1f} times real time"
+        f" ({runtime.kernels.name} kernels, {runtime.threads} threads)"
+    )
+    print("\n".join(lines), file=sys.stderr)

@@ -1,0 +1,39 @@
+"""The live line in a terminal."""
+
+import shutil
+from typing import TextIO
+
+from wcwidth import wcwidth
+
+from earful.stages.events import Event, Final, Partial
+
+CLEAR, DIM, PLAIN = "\r\x1b[K", "\x1b[2m", "\x1b[0m"
+
+
+def _tail(text: str, columns: int) -> str:
+    used = 0
+    for index in reversed(range(len(text))):
+        used += max(0, wcwidth(text[index]))
+        if used > columns:
+            return text[index + 1 :]
+    return text
+
+
+class LiveLine:
+    """Shows the end of the open turn on one row, since a wrapped line cannot be redrawn. Pipes get only finals."""
+
+    def __init__(self, out: TextIO) -> None:
+        self._out = out
+        self._terminal = out.isatty()
+        self._settled = ""
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Partial) and self._terminal:
+            self._settled += event.append
+            visible = _tail(self._settled + event.tentative, shutil.get_terminal_size().columns - 1)
+            split = max(0, len(visible) - len(event.tentative))
+            self._out.write(f"{CLEAR}{visible[:split]}{DIM}{visible[split:]}{PLAIN}")
+        elif isinstance(event, Final):
+            self._settled = ""
+            self._out.write(CLEAR * self._terminal + event.text + "\n" * bool(event.text))
+        self._out.flush()

@@ -1,0 +1,97 @@
+"""Sends files through the graph."""
+
+import io
+import os
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anyio
+import anyio.to_thread
+import msgspec
+
+from earful.native.errors import AudioError
+from earful.native.model import SAMPLE_RATE
+from earful.pipeline.service import Service
+from earful.pipeline.stream import Stream, drive
+from earful.stages.context import Pace, Timings
+from earful.stages.events import Event, Final, Word
+from earful.stages.media import Media
+from earful.stages.messages import to_samples
+from earful.stages.options import parse_options
+
+# Nobody waits on a file's turns, and the model does better with whole sentences.
+FILE_DEFAULTS = {"silence_timeout": 1.5}
+BLOCK_SECONDS: dict[Pace, float] = {"file": 2.0, "lockstep": 0.08, "live": 0.02}
+
+
+class Transcript(msgspec.Struct, frozen=True):
+    turns: tuple[Final, ...]
+
+    @property
+    def text(self) -> str:
+        return " ".join(turn.text for turn in self.turns)
+
+    @property
+    def words(self) -> tuple[Word, ...]:
+        return tuple(word for turn in self.turns for word in turn.words)
+
+
+def open_audio(path: str | os.PathLike[str]) -> io.BufferedReader:
+    try:
+        return Path(path).open("rb")
+    except OSError as error:
+        raise AudioError(f"it cannot be opened ({error.strerror})") from error
+
+
+async def run_media(
+    service: Service,
+    media: Media,
+    on_event: Callable[[Event], None],
+    pace: Pace = "file",
+    on_audio: Callable[[float], None] = lambda seconds: None,
+    **options: Any,
+) -> None:
+    """Reports every event. If the file is damaged, raises AudioError after those of its sound part.
+
+    At the pace "live", the audio is sent no faster than it would be spoken.
+    """
+    defaults = FILE_DEFAULTS if pace == "file" else {}
+    parsed = parse_options({**defaults, **options, "sample_rate": SAMPLE_RATE, "channels": 1})
+    feed = partial(_send_media, media=media, pace=pace, on_audio=on_audio, timings=service.timings)
+    await drive(service.stream(parsed, pace), feed, on_event)
+
+
+async def _send_media(
+    stream: Stream, media: Media, pace: Pace, on_audio: Callable[[float], None], timings: Timings
+) -> None:
+    blocks = media.blocks(to_samples(BLOCK_SECONDS[pace]))
+    start, seconds = anyio.current_time(), 0.0
+    with closing(blocks):
+        while True:
+            with timings.of("reading"):
+                block = await anyio.to_thread.run_sync(next, blocks, None)
+            if block is None:
+                return
+            seconds += len(block) / SAMPLE_RATE
+            if pace == "live":
+                await anyio.sleep_until(start + seconds)
+            await stream.send(block)
+            on_audio(seconds)
+
+
+async def transcribe_file(service: Service, path: str | os.PathLike[str], **options: Any) -> Transcript:
+    turns: list[Final] = []
+
+    def keep(event: Event) -> None:
+        if isinstance(event, Final) and event.text:
+            turns.append(event)
+
+    try:
+        with open_audio(path) as file:
+            await run_media(service, Media(file), keep, **options)
+    except AudioError as error:
+        raise AudioError(f"{os.fspath(path)}: {error}") from error
+    return Transcript(tuple(turns))

@@ -1,0 +1,38 @@
+"""The stage graph. Every source and every model goes through it."""
+
+from collections.abc import Sequence
+
+import anyio
+
+from earful.stages.capture import capture
+from earful.stages.chunker import chunk
+from earful.stages.context import Context, Inbox, Outbox, Stage
+from earful.stages.decoders import decode
+from earful.stages.encoder import encode
+from earful.stages.endpointer import find_turns
+from earful.stages.frontend import extract_features
+from earful.stages.messages import Message
+from earful.stages.sink import EventSink
+
+STAGES: tuple[Stage, ...] = (capture, chunk, extract_features, encode, decode, find_turns)
+QUEUE_LENGTH = 4
+
+
+def new_queue() -> tuple[Outbox, Inbox]:
+    return anyio.create_memory_object_stream[Message](QUEUE_LENGTH)
+
+
+async def run_graph(stages: Sequence[Stage], inbox: Inbox, sink: EventSink, context: Context) -> None:
+    """Returns once the inbox has closed and drained. A stage that fails cancels the others."""
+
+    async def run_stage(stage: Stage, inbox: Inbox, outbox: Outbox) -> None:
+        with inbox, outbox:
+            await stage(inbox, outbox, context)
+
+    async with anyio.create_task_group() as tasks:
+        for stage in stages:
+            outbox, following = new_queue()
+            tasks.start_soon(run_stage, stage, inbox, outbox)
+            inbox = following
+        with inbox:
+            await sink.run(inbox)

@@ -1,0 +1,141 @@
+"""Runs one model's work in a worker thread: batched across streams, earliest deadline first."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+import anyio.to_thread
+
+from earful.native.model import Model, Sliced, Step
+from earful.stages.context import Timings, Urgency
+
+# Seconds that each kind of job may wait. Deadlines, not ranks, so that nothing starves.
+PATIENCE: dict[Urgency, float] = {"final": 0.0, "partial": 0.5, "file": 5.0}
+# Past about this many frames the products are bound by arithmetic, and a batch only adds delay.
+BATCH_FRAMES = 64
+
+
+class Job:
+    def __init__(self, prepare: Callable[[], Step], urgency: Urgency) -> None:
+        self.prepare = prepare
+        self.urgency = urgency
+        self.deadline = time.monotonic() + PATIENCE[urgency]
+        self.started = False
+        self.over = anyio.Event()
+        self._running = False
+        self._output: Any = None
+        self._then: Callable[[], None] | None = None
+
+    async def result(self) -> Any:
+        await self.over.wait()
+        if isinstance(self._output, Exception):
+            raise self._output
+        return self._output
+
+    def hurry(self) -> None:
+        if self.urgency == "partial":
+            self.urgency, self.deadline = "final", min(self.deadline, time.monotonic())
+
+    def cancel(self, then: Callable[[], None] | None = None) -> None:
+        self.over.set()
+        if self._running:
+            self._then = then
+        elif then:
+            then()
+
+    def start(self) -> Step:
+        self.started = self._running = True
+        return self.prepare()
+
+    def finish(self, output: Any) -> None:
+        self._running = False
+        if not self.over.is_set():
+            self._output = output
+            self.over.set()
+        if self._then:
+            self._then()
+
+
+@dataclass
+class _Batch:
+    jobs: list[Job]
+    work: Sliced[list[Any]]
+    label: str
+
+    @property
+    def deadline(self) -> float:
+        return min(job.deadline for job in self.jobs)
+
+    def advance(self) -> list[Any] | None:
+        """Runs one slice. After the last, returns each job's output or error."""
+        try:
+            next(self.work)
+        except StopIteration as done:
+            return list(done.value)
+        except Exception as error:
+            return [error] * len(self.jobs)
+        return None
+
+
+class Scheduler:
+    def __init__(self, model: Model, timings: Timings) -> None:
+        self.model = model
+        self._timings = timings
+        self._waiting: list[Job] = []
+        self._batches: list[_Batch] = []
+        self._work_arrived = anyio.Event()
+        self._worker = anyio.CapacityLimiter(1)  # its own, so that the host's threads cannot crowd it out
+
+    @property
+    def idle(self) -> bool:
+        return sum(not job.over.is_set() for job in self._waiting) <= 1
+
+    def submit(self, prepare: Callable[[], Step], urgency: Urgency) -> Job:
+        job = Job(prepare, urgency)
+        self._waiting.append(job)
+        self._work_arrived.set()
+        return job
+
+    async def run(self) -> None:
+        while True:
+            batch = self._most_urgent()
+            if batch is None:
+                self._work_arrived = anyio.Event()
+                await self._work_arrived.wait()
+                continue
+            with self._timings.of(batch.label):
+                outputs = await anyio.to_thread.run_sync(batch.advance, limiter=self._worker)
+            if outputs is not None:
+                self._finish(batch, outputs)
+
+    def _finish(self, batch: _Batch, outputs: list[Any]) -> None:
+        self._batches.remove(batch)
+        for job, output in zip(batch.jobs, outputs, strict=True):
+            job.finish(output)
+
+    def _most_urgent(self) -> _Batch | None:
+        for batch in [batch for batch in self._batches if all(job.over.is_set() for job in batch.jobs)]:
+            self._finish(batch, [None] * len(batch.jobs))
+        self._waiting = sorted((job for job in self._waiting if not job.over.is_set()), key=lambda job: job.deadline)
+        begun = min(self._batches, key=lambda batch: batch.deadline, default=None)
+        if self._waiting and (begun is None or self._waiting[0].deadline < begun.deadline):
+            return self._begin_batch()
+        return begun
+
+    def _begin_batch(self) -> _Batch:
+        model, urgency = self.model, self._waiting[0].urgency
+        jobs: list[Job] = []
+        steps: list[Step] = []
+        frames = 0
+        for job in self._waiting:
+            if job.urgency == urgency and frames < BATCH_FRAMES:
+                jobs.append(job)
+                steps.append(step := job.start())
+                frames += len(step.features) * model.mel.hop // model.frame_samples
+                frames += 0 if step.state is None else model.open_frames
+        self._waiting = [job for job in self._waiting if not job.started]
+        label = "encoder (finals)" if steps[0].state is None else "encoder (live steps)"
+        self._batches.append(batch := _Batch(jobs, model.encode(steps), label))
+        return batch

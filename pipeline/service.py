@@ -1,0 +1,59 @@
+"""A loaded model with its scheduler running. The public API, the CLI and the server all stand on this."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+from anyio.abc import TaskGroup
+
+from earful.native import catalog
+from earful.pipeline.graph import STAGES
+from earful.pipeline.scheduler import Scheduler
+from earful.pipeline.stream import Stream
+from earful.stages.context import Context, Pace, Stage, Timings
+from earful.stages.options import StreamOptions
+
+EVENT_CAPACITY = 50_000
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    scheduler: Scheduler
+    timings: Timings
+    tasks: TaskGroup  # streams run here, so any task may open or close one
+
+    def stream(
+        self,
+        options: StreamOptions,
+        pace: Pace = "live",
+        *,
+        stages: Sequence[Stage] = STAGES,
+        capacity: int = EVENT_CAPACITY,
+    ) -> Stream:
+        return Stream(self.tasks, Context(options, pace, self.scheduler, self.timings), stages, self.name, capacity)
+
+
+@asynccontextmanager
+async def open_service(model: str, device: str = "auto", threads: int | None = None) -> AsyncIterator[Service]:
+    load = partial(catalog.load, model, device=device, threads=threads)
+    loaded = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
+    timings = Timings()
+    scheduler = Scheduler(loaded, timings)
+    failure = None
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(scheduler.run)
+            try:
+                yield Service(Path(model).name, scheduler, timings, tasks)
+            except (Exception, KeyboardInterrupt, SystemExit) as error:
+                failure = error  # raised outside the task group, which would wrap it
+            tasks.cancel_scope.cancel()
+    finally:
+        loaded.runtime.close()
+    if failure:
+        raise failure

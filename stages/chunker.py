@@ -1,0 +1,96 @@
+"""Keeps silence away from the model, and marks where speech starts and stops."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from earful.native.arrays import Floats
+from earful.stages.context import Context, Inbox, Outbox
+from earful.stages.messages import Audio, Boundary, Finalised, Message, Voice, to_samples
+from earful.stages.vad import Detector, WebRtcDetector
+
+PRE_ROLL = to_samples(0.32)
+ONSET = to_samples(0.06)  # of unbroken speech, to tell it from a click
+PAUSE = to_samples(0.26)  # of silence, before speech is marked as stopped
+SMALLEST_MESSAGE = to_samples(0.08)  # fewer messages cost less Python
+PROGRESS = to_samples(1)
+
+
+class Gate:
+    """Decides on a fixed grid of samples, so the way that audio is split changes no mark."""
+
+    def __init__(self, detector: Detector, hold: int) -> None:
+        self._detector = detector
+        self._hold = hold  # silence that closes the gate
+        self._reported = 0
+        self._restart(0)
+
+    def push(self, samples: Floats) -> list[Message]:
+        self._audio = np.concatenate([self._audio, samples])
+        size = self._detector.frame_samples
+        fresh = self._audio[self._judged - self._start :]
+        frames = fresh[: len(fresh) // size * size].reshape(-1, size)
+        messages: list[Message] = []
+        for speech in self._detector.detect(frames) if len(frames) else ():
+            self._judged += size
+            self._judge(speech, size, messages)
+        if self._open and self._judged - self._sent >= SMALLEST_MESSAGE:
+            messages.append(self._release(self._judged))
+        keep = self._judged - PRE_ROLL - 2 * ONSET
+        if keep > self._start:
+            self._audio, self._start = self._audio[keep - self._start :], keep
+        if not self._open and keep >= self._reported + PROGRESS:
+            self._reported = keep
+            messages.append(Finalised(keep))
+        return messages
+
+    def cut(self, boundary: Boundary) -> list[Message]:
+        messages: list[Message] = [self._release(boundary.at)] if self._open and boundary.at > self._sent else []
+        self._restart(boundary.at)
+        return [*messages, boundary]
+
+    def _restart(self, at: int) -> None:
+        self._audio = np.zeros(PRE_ROLL, np.float32)
+        self._start = at - PRE_ROLL
+        self._judged = self._sent = self._speech_end = at
+        self._run = 0
+        self._open = self._speaking = False
+
+    def _judge(self, speech: bool, size: int, messages: list[Message]) -> None:
+        now = self._judged
+        self._run = self._run + size if speech else 0
+        if self._speaking and speech:
+            self._speech_end = now
+        elif self._run >= ONSET:
+            if not self._open:
+                self._sent = now - self._run - PRE_ROLL
+            self._open = self._speaking = True
+            self._speech_end = now
+            messages += [Voice(now - self._run, True), self._release(now)]
+        elif self._speaking and now - self._speech_end >= min(PAUSE, self._hold):
+            self._speaking = False
+            messages += [self._release(now), Voice(self._speech_end, False)]
+        if self._open and not speech and now - self._speech_end >= self._hold:
+            self._open = False
+            messages += [self._release(now), Boundary(now, "silence")]
+
+    def _release(self, end: int) -> Audio:
+        start, self._sent = self._sent, end
+        return Audio(start, self._audio[start - self._start : end - self._start])
+
+
+async def chunk(
+    inbox: Inbox, outbox: Outbox, context: Context, detector: Callable[[], Detector] = WebRtcDetector
+) -> None:
+    gate = Gate(detector(), to_samples(context.options.silence_timeout))
+    async for message in inbox:
+        with context.timings.of("chunker"):
+            match message:
+                case Audio():
+                    results = gate.push(message.samples)
+                case Boundary():
+                    results = gate.cut(message)
+                case _:
+                    results = [message]
+        for result in results:
+            await outbox.send(result)

@@ -1,0 +1,94 @@
+"""Runs live encoder steps beside the flow of features, which never waits for a step to be scheduled."""
+
+from functools import partial
+
+import anyio
+import numpy as np
+from anyio.abc import TaskGroup
+
+from earful.native.arrays import Floats
+from earful.native.model import Step
+from earful.stages.context import Context, Inbox, Job, Outbox
+from earful.stages.messages import Boundary, Encoded, Features, Voice, to_samples
+
+LONGEST_STEP = to_samples(1.6)  # beyond this, the sender waits
+QUIET_STEP = 0.96  # without partials, steps only serve to end turns in noise
+
+
+class _Stretch:
+    def __init__(self, origin: int, outbox: Outbox, context: Context) -> None:
+        self._outbox, self._context, self._model = outbox, context, context.engine.model
+        self._state = self._model.open_state()
+        self._origin = self._stepped = self._end = origin
+        self._waiting: list[Floats] = []
+        self._job: Job | None = None
+        self._delivered = anyio.Event()
+        options = context.options
+        self._step = to_samples(options.step if options.partials else max(options.step, QUIET_STEP))
+
+    def add(self, features: Features) -> None:
+        self._waiting.append(features.values)
+        self._end += len(features.values) * self._model.mel.hop
+
+    async def step_if_due(self, tasks: TaskGroup) -> None:
+        if self._job and self._fresh() >= LONGEST_STEP:
+            await self._delivered.wait()
+        if not self._job and self._fresh() >= max(self._step, self._model.frame_samples):
+            self._job, self._delivered = self._context.engine.submit(self._take, "partial"), anyio.Event()
+            tasks.start_soon(self._deliver, self._job)
+            if self._context.pace == "lockstep":
+                await self._delivered.wait()
+
+    async def pause(self) -> None:
+        """Lets a running step finish, but drops a waiting one: a final is about to say more."""
+        if self._job:
+            if not self._job.started:
+                self._job.cancel()
+            await self._delivered.wait()
+
+    def close(self) -> None:
+        release = partial(self._model.close_state, self._state)
+        if self._job:
+            self._job.cancel(then=release)
+        else:
+            release()
+
+    def _fresh(self) -> int:
+        """Samples in whole frames that no step has seen."""
+        return self._end - (self._end - self._origin) % self._model.frame_samples - self._stepped
+
+    def _take(self) -> Step:
+        self._stepped += self._fresh()
+        features, self._waiting = np.concatenate(self._waiting), []
+        return Step(features, self._state)
+
+    async def _deliver(self, job: Job) -> None:
+        output = await job.result()
+        if output is not None:
+            await self._outbox.send(Encoded(self._origin, self._stepped, output))
+        self._job = None
+        self._delivered.set()
+
+
+async def encode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
+    stretch: _Stretch | None = None
+    speaking = False
+    try:
+        async with anyio.create_task_group() as tasks:
+            async for message in inbox:
+                match message:
+                    case Features() if context.pace != "file":
+                        stretch = stretch or _Stretch(message.start, outbox, context)
+                        stretch.add(message)
+                    case Voice():
+                        speaking = message.speaking
+                    case Boundary() if stretch:
+                        await stretch.pause()
+                        stretch.close()
+                        stretch, speaking = None, False
+                await outbox.send(message)
+                if stretch and speaking:
+                    await stretch.step_if_due(tasks)
+    finally:
+        if stretch:
+            stretch.close()

@@ -1,0 +1,178 @@
+"""Owns turns: opens them on the chunker's marks or the model's words, and ends each with a final."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from earful.stages.chunker import PRE_ROLL
+from earful.stages.context import Context, Inbox, Outbox, Urgency
+from earful.stages.events import End, Flushed, SpeechStart
+from earful.stages.final_pass import FeatureLog, FinalPass
+from earful.stages.messages import (
+    Boundary,
+    Features,
+    Finalised,
+    Hypothesis,
+    Message,
+    Reason,
+    TimedWord,
+    Voice,
+    to_samples,
+    to_seconds,
+)
+from earful.stages.settle import ANCHOR_WORDS, words_after
+from earful.stages.turn import Turn
+
+WORDLESS = to_samples(1.2)  # beyond the silence timeout, before sound without words ends a turn
+UNHEARD = to_samples(0.8)  # the model may not yet show a word that began this recently
+
+
+class _Pause(NamedTuple):
+    speech_end: int
+    features_end: int
+
+
+class Endpointer:
+    def __init__(self, outbox: Outbox, context: Context) -> None:
+        self._outbox, self._context, self._options = outbox, context, context.options
+        self._features = FeatureLog(context.engine.model)
+        self._longest = to_samples(self._options.max_turn)
+        self._margin = min(to_samples(3), self._longest // 3)  # in which a long turn is cut
+        self._turns = 0
+        self._turn: Turn | None = None
+        self._spent = 0  # audio before this belongs to finished turns
+        self._pause: _Pause | None = None
+        self._pass: FinalPass | None = None
+
+    async def handle(self, message: Message) -> None:
+        match message:
+            case Features():
+                self._features.add(message)
+                while self._turn and not self._pause and self._features.end >= self._turn.first + self._longest:
+                    await self._cut_long_turn(self._turn)
+            case Voice(at, True):
+                self.cancel_pass()
+                self._pause = None
+                if not self._turn:
+                    self._turn = Turn(max(self._spent, at - PRE_ROLL), at, self._spent)
+                    await self._announce(self._turn)
+            case Voice(at, False) if self._turn:
+                self._pause = _Pause(at, self._features.end)
+                if self._context.pace == "live" and self._context.engine.idle:
+                    self._start_pass(self._turn, self._features.end, "partial")
+            case Hypothesis() if self._turn:
+                await self._hear(self._turn, message)
+            case Boundary(at, reason):
+                await self._close_stretch(at, reason)
+            case _:
+                await self._outbox.send(message)
+
+    def cancel_pass(self) -> None:
+        if self._pass:
+            self._pass.cancel()
+        self._pass = None
+
+    async def _announce(self, turn: Turn) -> None:
+        turn.number, self._turns = self._turns, self._turns + 1
+        await self._outbox.send(SpeechStart(turn=turn.number, start=to_seconds(turn.start)))
+
+    async def _hear(self, turn: Turn, hypothesis: Hypothesis) -> None:
+        with self._context.timings.of("endpointer"):
+            # Words in the margin may yet go to the next turn, so they stay tentative.
+            settled, tentative = turn.hear(hypothesis, turn.first + self._longest - self._margin)
+        if turn.number is None and tentative:
+            turn.start = max(turn.earliest, (settled or tentative)[0].start)
+            await self._announce(turn)
+        if self._options.partials:
+            for event in turn.partial(settled, tentative, hypothesis.audio):
+                await self._outbox.send(event)
+        wordless = hypothesis.audio - turn.heard_until - to_samples(self._options.silence_timeout)
+        if wordless >= WORDLESS and not self._pause:
+            end = hypothesis.audio - UNHEARD
+            if turn.number is not None:
+                await self._finish(turn, await self._words(turn, end), end, "silence")
+            await self._go_on(Turn(end, end, end))
+
+    async def _close_stretch(self, at: int, reason: Reason) -> None:
+        if turn := self._turn:
+            end = self._pause.features_end if self._pause else self._features.end
+            words = await self._words(turn, end)
+            await self._finish(turn, words, min(at, end), reason)
+            self._turn = self._pause = None
+            self._features.drop_before(math.inf)
+        if reason != "silence":
+            self._spent = at
+        await self._outbox.send(Finalised(self._spent))
+        if reason == "flush":
+            await self._outbox.send(Flushed(audio=to_seconds(at)))
+        elif reason == "end":
+            await self._outbox.send(End(audio=to_seconds(at)))
+
+    async def _cut_long_turn(self, turn: Turn) -> None:
+        """Word times are too rough to cut audio by. So the next turn overlaps, and skips what was said."""
+        end = turn.first + self._longest
+        words = await self._words(turn, end)
+        count = _widest_gap(words, end - self._margin, end - UNHEARD)
+        cut = max(words[count - 1].end if count else 0, end - self._margin)
+        await self._finish(turn, words[:count], cut, "length")
+        start = words[count].start if count < len(words) else cut
+        earliest = min(cut, start)
+        following = Turn(earliest - self._margin // 2, start, earliest, words[:count][-ANCHOR_WORDS:])
+        await self._go_on(following)
+        if count < len(words):
+            await self._announce(following)
+
+    async def _go_on(self, turn: Turn) -> None:
+        """Follows one turn with another in the same stretch."""
+        self._turn = turn
+        self._features.drop_before(turn.first)
+        await self._outbox.send(Finalised(turn.earliest))
+
+    def _start_pass(self, turn: Turn, end: int, urgency: Urgency) -> FinalPass:
+        features = self._features.between(turn.first, end)
+        quiet = (max(0, turn.start - features.start), end - self._pause.speech_end if self._pause else 0)
+        self._pass = FinalPass(self._context, features, quiet, urgency)
+        return self._pass
+
+    async def _words(self, turn: Turn, end: int) -> list[TimedWord]:
+        final_pass = self._pass or self._start_pass(turn, end, "file" if self._context.pace == "file" else "final")
+        words = await final_pass.words()
+        self._pass = None
+        return words_after(turn.before, words)
+
+    async def _finish(self, turn: Turn, words: list[TimedWord], end: int, reason: Reason | Literal["length"]) -> None:
+        self._spent = end
+        if turn.number is None:
+            if not words:
+                return
+            turn.start = max(turn.earliest, words[0].start)
+            await self._announce(turn)
+        if self._options.partials and self._context.pace != "file":
+            for event in turn.closing_partial(words, max(end, turn.audio)):
+                await self._outbox.send(event)
+        await self._outbox.send(turn.final(words, end, reason))
+
+
+def _widest_gap(words: Sequence[TimedWord], start: int, end: int) -> int:
+    """How many words come before the best place to cut between `start` and `end`."""
+
+    def width(count: int) -> int:
+        if not count:
+            return 0
+        last = words[count - 1]
+        following = words[count].start if count < len(words) else end
+        return (
+            following - last.end + to_samples(0.3) * (last.text[-1] in ".?!") + to_samples(0.1) * (last.text[-1] == ",")
+        )
+
+    fewest = sum(word.start < start for word in words)
+    return max(range(fewest, max(fewest, sum(word.end <= end for word in words)) + 1), key=width)
+
+
+async def find_turns(inbox: Inbox, outbox: Outbox, context: Context) -> None:
+    endpointer = Endpointer(outbox, context)
+    try:
+        async for message in inbox:
+            await endpointer.handle(message)
+    finally:
+        endpointer.cancel_pass()

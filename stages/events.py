@@ -1,0 +1,69 @@
+"""What a stream tells its user (see docs/events.md). Times are seconds of the stream's audio."""
+
+from typing import ClassVar, Literal
+
+import msgspec
+
+
+class Word(msgspec.Struct, frozen=True):
+    text: str
+    start: float
+    end: float
+    confidence: float
+
+
+class _Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
+    type: ClassVar[str]
+    seq: int = -1  # the sink numbers it
+
+
+class Ready(_Event, frozen=True, kw_only=True, tag="ready"):
+    type: ClassVar[str] = "ready"
+    stream: str
+    model: str
+
+
+class SpeechStart(_Event, frozen=True, kw_only=True, tag="speech_start"):
+    type: ClassVar[str] = "speech_start"
+    turn: int
+    start: float
+
+
+class Partial(_Event, frozen=True, kw_only=True, tag="partial"):
+    type: ClassVar[str] = "partial"
+    turn: int
+    append: str
+    words: tuple[Word, ...]
+    tentative: str
+    audio: float
+
+
+class Final(_Event, frozen=True, kw_only=True, tag="final"):
+    type: ClassVar[str] = "final"
+    turn: int
+    text: str
+    start: float
+    end: float
+    words: tuple[Word, ...]
+    reason: Literal["silence", "flush", "idle", "end", "length"]
+    revised: bool
+
+
+class Flushed(_Event, frozen=True, kw_only=True, tag="flushed"):
+    type: ClassVar[str] = "flushed"
+    audio: float
+
+
+class End(_Event, frozen=True, kw_only=True, tag="end"):
+    type: ClassVar[str] = "end"
+    audio: float
+
+
+class Error(_Event, frozen=True, kw_only=True, tag="error"):
+    type: ClassVar[str] = "error"
+    code: str
+    message: str
+    fatal: bool
+
+
+Event = Ready | SpeechStart | Partial | Final | Flushed | End | Error

@@ -1,0 +1,56 @@
+"""One pass of the model over a whole turn, which gives its final words."""
+
+import math
+
+import numpy as np
+
+from earful.native.arrays import Floats
+from earful.native.model import Model, Step
+from earful.stages.context import Context, Urgency
+from earful.stages.decoders import new_decoder
+from earful.stages.messages import Features, TimedWord
+
+
+class FeatureLog:
+    """The features of a stretch that a final may still need."""
+
+    def __init__(self, model: Model) -> None:
+        self._hop = model.mel.hop
+        self._pieces: list[Features] = []
+        self.end = 0
+
+    def add(self, features: Features) -> None:
+        self._pieces.append(features)
+        self.end = features.start + len(features.values) * self._hop
+
+    def drop_before(self, sample: float) -> None:
+        self._pieces = [piece for piece in self._pieces if piece.start + len(piece.values) * self._hop > sample]
+
+    def between(self, start: int, end: int) -> Features:
+        origin = self._pieces[0].start
+        first, last = (max(0, -((origin - sample) // self._hop)) for sample in (start, end))
+        values = np.concatenate([piece.values for piece in self._pieces])
+        return Features(origin + first * self._hop, values[first:last])
+
+
+class FinalPass:
+    """Starts at once. `quiet` is the silence that the features already have at each end."""
+
+    def __init__(self, context: Context, features: Features, quiet: tuple[int, int], urgency: Urgency) -> None:
+        model, mel = context.engine.model, context.engine.model.mel
+        before, after = (max(0, model.padding - have) // mel.hop for have in quiet)
+        after += -(before + len(features.values) + after) % (model.frame_samples // mel.hop)
+        silence = math.log(mel.floor) * mel.scale
+        padded: Floats = np.pad(features.values, ((before, after), (0, 0)), constant_values=silence)
+        self._decoder = new_decoder(context, features.start - before * mel.hop)
+        self._job = context.engine.submit(lambda: Step(padded), urgency)
+        self._words: list[TimedWord] | None = None
+
+    async def words(self) -> list[TimedWord]:
+        if self._words is None:
+            self._job.hurry()
+            self._words = await self._decoder.feed(await self._job.result())
+        return self._words
+
+    def cancel(self) -> None:
+        self._job.cancel()

@@ -1,0 +1,134 @@
+"""Decodes audio and video files, and pipes, in flat memory."""
+
+import io
+import shutil
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+
+import av
+import numpy as np
+
+from earful.native.arrays import Floats
+from earful.native.errors import AudioError
+from earful.native.model import SAMPLE_RATE
+from earful.stages.options import HIGHEST_RATE, LOWEST_RATE
+from earful.stages.pcm import Resampler, to_mono
+
+# A playlist or a concat list would otherwise make FFmpeg open the files and URLs that it names.
+NOTHING_ELSE = {"protocol_whitelist": "none"}
+# Formats whose headers state an exact length. Others' lengths are guessed from a bit rate.
+EXACT_LENGTHS = ("flac", "mov", "matroska", "aiff")
+# Programs that write WAV to a pipe leave zero or one of the largest numbers as its length.
+NO_WAV_LENGTH = range(0x7FF00000, 1 << 32)
+MISSING_SECONDS = 0.25  # more than codec delay and padding explain
+
+
+class Media:
+    """`seconds` is the length that the header states, if any."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+        self.seconds: float | None = None
+
+    def blocks(self, size: int) -> Generator[Floats]:
+        """16 kHz mono, `size` samples at a time. Damage raises AudioError after all that is readable."""
+        held: list[Floats] = []
+        count, problem = 0, None
+        try:
+            for samples in self._decode():
+                held.append(samples)
+                count += len(samples)
+                if count >= size:
+                    joined, count = np.concatenate(held), count % size
+                    yield from joined[: len(joined) - count].reshape(-1, size)
+                    held = [joined[len(joined) - count :]]
+        except AudioError as error:
+            problem = error
+        if count:
+            yield np.concatenate(held)
+        if problem:
+            raise problem
+
+    def _decode(self) -> Iterator[Floats]:
+        head = self._file.peek(4096)[:4096]
+        if not head:
+            raise AudioError("it is empty")
+        with ExitStack() as stack:
+            file: io.BufferedIOBase = self._file
+            if head[4:8] == b"ftyp" and b"moov" not in head and not file.seekable():
+                file = stack.enter_context(tempfile.TemporaryFile())  # this MP4's index is at its end
+                shutil.copyfileobj(self._file, file)
+                file.seek(0)
+            try:
+                source = file if file.seekable() else _Pipe(self._file)
+                container = stack.enter_context(
+                    av.open(source, "r", container_options=NOTHING_ELSE, metadata_errors="replace")
+                )
+            except (av.FFmpegError, OSError) as error:
+                raise AudioError("it is not audio or video in a known format, or it is cut short") from error
+            stream = container.streams.best("audio")
+            if not isinstance(stream, av.AudioStream) or stream.codec_context is None:
+                raise AudioError("it has no audio track that can be decoded")
+            if stream.duration and stream.time_base:
+                self.seconds = float(stream.duration * stream.time_base)
+            elif container.duration and len(container.streams) == 1:
+                self.seconds = container.duration / av.time_base - float(
+                    (stream.start_time or 0) * (stream.time_base or 0)
+                )
+            decoded = 0
+            for samples in _samples(container, stream):
+                decoded += len(samples)
+                yield samples
+            seconds = decoded / SAMPLE_RATE
+            exact = container.format.name.startswith(EXACT_LENGTHS) or b"Xing" in head or b"Info\0" in head
+            short = exact and seconds < (self.seconds or 0) * 0.98 - MISSING_SECONDS
+            if short or _is_short_wav(head, file):
+                raise AudioError(f"it is truncated: the audio stops at {seconds:.1f} s, before its stated end")
+            if not decoded:
+                raise AudioError("it holds no audio samples")
+
+
+class _Pipe:
+    """Returns what has arrived, where a buffered read would wait for a full buffer."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.read = file.read1
+
+
+def _is_short_wav(head: bytes, file: io.BufferedIOBase) -> bool:
+    """FFmpeg quietly shortens a WAV file's length to fit."""
+    stated = int.from_bytes(head[4:8], "little")
+    return (
+        head[:4] == b"RIFF"
+        and file.seekable()
+        and stated not in NO_WAV_LENGTH
+        and file.seek(0, io.SEEK_END) < stated - 64
+    )
+
+
+def _samples(container: "av.container.InputContainer", stream: av.AudioStream) -> Iterator[Floats]:
+    resampler, shape, lost = Resampler(SAMPLE_RATE), None, 0.0
+    try:
+        for packet in container.demux(stream):
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError:  # tags between or after MP3 frames are ordinary
+                lost += float((packet.duration or 0) * (stream.time_base or 0))
+                continue
+            for frame in frames:
+                assert isinstance(frame, av.AudioFrame)
+                if shape != (shape := (frame.sample_rate, frame.layout.name, frame.format.name)):
+                    if not LOWEST_RATE <= frame.sample_rate <= HIGHEST_RATE:
+                        raise AudioError(
+                            f"its sample rate, {frame.sample_rate} Hz, is outside {LOWEST_RATE} to {HIGHEST_RATE}"
+                        )
+                    yield resampler.drain()
+                    resampler, packer = Resampler(frame.sample_rate), av.AudioResampler("flt")
+                for packed in packer.resample(frame):
+                    yield resampler.push(to_mono(packed.to_ndarray().reshape(packed.samples, -1)))
+    except av.FFmpegError as error:
+        raise AudioError(f"it is damaged or truncated ({error.strerror})") from error
+    yield resampler.drain()
+    if lost > MISSING_SECONDS:
+        raise AudioError(f"it is damaged: {lost:.1f} s of it could not be decoded")

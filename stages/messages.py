@@ -1,0 +1,90 @@
+"""What stages send each other. Time is a count of 16 kHz samples since the stream began.
+
+A stage passes on, in order, every message that it does not consume. A *stretch* is the unbroken
+audio from the chunker's gate opening to the next Boundary; it holds one turn or several.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from earful.native.arrays import Floats
+from earful.native.model import SAMPLE_RATE
+from earful.stages.events import Event
+
+Reason = Literal["silence", "flush", "idle", "end"]
+
+
+def to_samples(seconds: float) -> int:
+    return round(seconds * SAMPLE_RATE)
+
+
+def to_seconds(samples: int) -> float:
+    return round(samples / SAMPLE_RATE, 3)
+
+
+class Pcm(msgspec.Struct, frozen=True):
+    """Mono audio at the source's own rate."""
+
+    samples: Floats
+
+
+class Cut(msgspec.Struct, frozen=True):
+    """The source asks for the open turn to end here."""
+
+    reason: Reason
+
+
+class Audio(msgspec.Struct, frozen=True):
+    start: int  # negative where the first pre-roll is made of zeros
+    samples: Floats
+
+
+class Voice(msgspec.Struct, frozen=True):
+    """Speech began at `at`, or stopped there a moment ago."""
+
+    at: int
+    speaking: bool
+
+
+class Boundary(msgspec.Struct, frozen=True):
+    """Ends the stretch, if one is open."""
+
+    at: int
+    reason: Reason
+
+
+class Finalised(msgspec.Struct, frozen=True):
+    """No later event will depend on audio before `at`."""
+
+    at: int
+
+
+class Features(msgspec.Struct, frozen=True):
+    start: int
+    values: Floats  # [time, mels]
+
+
+class Encoded(msgspec.Struct, frozen=True):
+    """A live step's output, for the stretch that began at `origin`."""
+
+    origin: int
+    audio: int
+    output: Any
+
+
+class TimedWord(msgspec.Struct, frozen=True):
+    text: str
+    start: int
+    end: int
+    confidence: float
+
+
+class Hypothesis(msgspec.Struct, frozen=True):
+    """The words of the last few seconds before `audio`. Any of them may still change."""
+
+    audio: int
+    words: list[TimedWord]
+
+
+Message = Pcm | Cut | Audio | Voice | Boundary | Finalised | Features | Encoded | Hypothesis | Event

@@ -1,0 +1,77 @@
+"""Audio from a PortAudio input device."""
+
+import logging
+from collections.abc import AsyncIterator
+from queue import Empty, Full, Queue
+from types import TracebackType
+from typing import Any, Self
+
+import anyio.to_thread
+
+from earful.native.arrays import Floats
+from earful.native.errors import AudioError
+
+log = logging.getLogger("earful")
+
+BLOCK_SECONDS = 0.02
+BACKLOG_SECONDS = 60
+DEAD_SECONDS = 3
+
+
+class Microphone:
+    """Records at the device's own `sample_rate`. `device` is an index, or part of a name."""
+
+    def __init__(self, device: int | str | None = None) -> None:
+        try:
+            import sounddevice
+        except OSError as error:
+            raise AudioError(
+                "PortAudio is not installed: install it (apt install libportaudio2, or brew install portaudio)"
+            ) from error
+        self._blocks: Queue[Floats] = Queue(round(BACKLOG_SECONDS / BLOCK_SECONDS))
+        self._overflowed = False
+        try:
+            found = sounddevice.query_devices(device, "input")
+            self.sample_rate = round(found["default_samplerate"])
+            self._input = sounddevice.InputStream(
+                device=device,
+                samplerate=self.sample_rate,
+                channels=min(2, found["max_input_channels"]),  # an interface may have the voice on either
+                blocksize=round(self.sample_rate * BLOCK_SECONDS),
+                callback=self._take,
+            )
+        except (sounddevice.PortAudioError, ValueError) as error:
+            cause = " ".join(str(error).split())
+            raise AudioError(
+                f"no microphone could be opened ({cause}): plug one in, or pick one from `python -m sounddevice`"
+            ) from error
+
+    def __enter__(self) -> Self:
+        self._input.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self._input.close()
+
+    async def __aiter__(self) -> AsyncIterator[Floats]:
+        """Blocks of [time, channels]."""
+        heard, blocks = False, 0
+        while True:
+            try:
+                block = await anyio.to_thread.run_sync(self._blocks.get, True, DEAD_SECONDS)
+            except Empty:
+                raise AudioError("the microphone stopped sending audio: check that it is still plugged in") from None
+            if self._overflowed:
+                self._overflowed = False
+                log.warning("some microphone audio was lost: this machine is not keeping up")
+            heard, blocks = heard or bool(block.any()), blocks + 1
+            if not heard and blocks == round(DEAD_SECONDS / BLOCK_SECONDS):
+                log.warning("the microphone gives only zeros: unmute it, or allow this program to use it")
+            yield block
+
+    def _take(self, block: Floats, frames: int, time: Any, status: Any) -> None:
+        self._overflowed |= status.input_overflow
+        try:
+            self._blocks.put_nowait(block.copy())
+        except Full:
+            self._overflowed = True

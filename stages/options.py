@@ -1,0 +1,35 @@
+"""A stream's options. The Python API, the CLI and the server all read this one definition."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from earful.native.errors import OptionError
+
+LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
+MOST_CHANNELS = 32
+
+Encoding = Literal["s16le", "f32le", "mulaw", "alaw"]
+
+
+class StreamOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    sample_rate: Annotated[int, Meta(ge=LOWEST_RATE, le=HIGHEST_RATE)] = 16_000
+    channels: Annotated[int, Meta(ge=1, le=MOST_CHANNELS)] = 1
+    encoding: Encoding = "s16le"
+    silence_timeout: Annotated[float, Meta(ge=0.1, le=10)] = 0.6  # seconds of silence that end a turn
+    step: Annotated[float, Meta(ge=0.08, le=1.5)] = 0.16  # seconds of audio between partials, at least
+    max_turn: Annotated[float, Meta(ge=5, le=30)] = 30.0
+    idle_timeout: Annotated[float, Meta(ge=0, le=3600)] = 1.5  # seconds without audio that end a turn; 0 is never
+    partials: bool = True
+
+
+def parse_options(values: Mapping[str, Any]) -> StreamOptions:
+    """Takes numbers and booleans as they are, or as the strings of a query."""
+    plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
+    try:
+        return msgspec.convert(plain, StreamOptions, strict=False)
+    except msgspec.ValidationError as error:
+        raise OptionError(f"bad stream option: {error}".replace("$.", "")) from error

@@ -1,0 +1,108 @@
+"""From raw audio as users have it to mono floats at 16 kHz."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from earful.native.arrays import Array, Floats
+from earful.native.errors import AudioError
+from earful.native.model import SAMPLE_RATE
+from earful.stages.options import MOST_CHANNELS, StreamOptions
+
+if TYPE_CHECKING:
+    import av
+
+RawAudio = bytes | bytearray | memoryview | Array
+
+LOUDEST_FLOAT = 64  # lossy codecs and mixes overshoot 1, but not by this much
+SAMPLE_TYPES = {"s16le": np.dtype("<i2"), "f32le": np.dtype("<f4"), "mulaw": np.dtype("u1"), "alaw": np.dtype("u1")}
+
+
+def to_mono(frames: Array) -> Floats:
+    """`frames` is [time, channels], in a sample format that WAV has."""
+    kind, size = frames.dtype.kind, frames.dtype.itemsize
+    if kind == "f":
+        peak = float(np.abs(frames).max(initial=0))
+        if not np.isfinite(peak):
+            raise AudioError("the audio has NaN or infinite samples: check its encoding")
+        if peak > LOUDEST_FLOAT:
+            raise AudioError(f"float samples must be from -1 to 1, but one is {peak:.3g}: scale them, or use integers")
+    elif (kind, size) not in (("i", 2), ("i", 4), ("u", 1)):
+        raise AudioError(f"samples of type {frames.dtype} have no agreed scale: use int16, or floats from -1 to 1")
+    mono: Floats = frames[:, 0].astype(np.float32) if frames.shape[1] == 1 else frames.mean(axis=1, dtype=np.float32)
+    return mono if kind == "f" else mono / 2 ** (8 * size - 1) - np.float32(kind == "u")
+
+
+def _expansion_table(encoding: str) -> Array:
+    import av
+
+    codec = av.CodecContext.create(f"pcm_{encoding}", "r")
+    assert isinstance(codec, av.AudioCodecContext)
+    codec.sample_rate, codec.layout = 8000, "mono"
+    return codec.decode(av.Packet(bytes(range(256))))[0].to_ndarray().ravel()
+
+
+class PcmReader:
+    """Reads chunks of any size, even ones that split a sample."""
+
+    def __init__(self, options: StreamOptions) -> None:
+        self._options = options
+        self._type = SAMPLE_TYPES[options.encoding]
+        self._table = _expansion_table(options.encoding) if self._type.itemsize == 1 else None
+        self._rest = b""
+
+    def read(self, audio: RawAudio) -> Iterator[Floats]:
+        """Mono pieces of up to a second, converted one at a time."""
+        frames = self._shape(audio) if isinstance(audio, np.ndarray) else self._unpack(audio)
+        for start in range(0, len(frames), self._options.sample_rate):
+            piece = frames[start : start + self._options.sample_rate]
+            yield to_mono(self._table[piece] if self._table is not None and piece.dtype == np.uint8 else piece)
+
+    def _shape(self, array: Array) -> Array:
+        channels = self._options.channels
+        if array.ndim == 2 and 1 <= array.shape[1] <= MOST_CHANNELS:
+            return array
+        if array.size % channels == 0 and (array.ndim == 1 or (array.ndim == 2 and len(array) == 1)):
+            return array.reshape(-1, channels)
+        raise AudioError(f"an array of shape {array.shape} is not [time, channels], nor {channels} interleaved")
+
+    def _unpack(self, chunk: bytes | bytearray | memoryview) -> Array:
+        data = b"".join((self._rest, chunk))
+        whole = len(data) - len(data) % (self._type.itemsize * self._options.channels)
+        self._rest = data[whole:]
+        return np.frombuffer(data, self._type, whole // self._type.itemsize).reshape(-1, self._options.channels)
+
+
+class Resampler:
+    """To 16 kHz. The output does not depend on how the input is split."""
+
+    def __init__(self, rate: int) -> None:
+        self.rate = rate
+        self._filter: av.AudioResampler | None = None
+        self._taken = self._given = 0
+
+    def push(self, samples: Floats) -> Floats:
+        if self.rate == SAMPLE_RATE or not len(samples):
+            return samples
+        self._taken += len(samples)
+        output = self._convert(samples)
+        self._given += len(output)
+        return output
+
+    def drain(self) -> Floats:
+        """What the filter still holds, to the sample, so that many flushes do not move the clock."""
+        owed = max(0, self._taken * SAMPLE_RATE // self.rate - self._given)
+        output = self._convert(np.zeros(self.rate // 10, np.float32))[:owed] if owed else np.empty(0, np.float32)
+        self._given += len(output)
+        self._filter = None
+        return output
+
+    def _convert(self, samples: Floats) -> Floats:
+        import av  # 16 kHz streams never pay for this import
+
+        self._filter = self._filter or av.AudioResampler("flt", "mono", SAMPLE_RATE)
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
+        frame.sample_rate = self.rate
+        pieces = [piece.to_ndarray()[0] for piece in self._filter.resample(frame)]
+        return np.concatenate([np.empty(0, np.float32), *pieces])

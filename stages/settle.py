@@ -1,0 +1,70 @@
+"""Decides which words of a changing hypothesis are safe to send for good.
+
+Tokens drift by a few frames as audio arrives while the words stay the same, so a hypothesis is
+matched to what was sent by its words, with time only as a guide.
+"""
+
+import math
+from collections.abc import Sequence
+
+from earful.stages.messages import TimedWord, to_samples
+
+ANCHOR_WORDS = 6
+DRIFT = to_samples(0.4)  # costs as much as one wrong word
+STEADY = to_samples(0.3)  # of audio over which a word must not change...
+OLD = to_samples(1.2)  # ...unless it ended this long ago
+FOLLOWING = 1  # words that must come after it, so that its punctuation is known
+
+
+def spelling(word: TimedWord) -> str:
+    return "".join(filter(str.isalnum, word.text)).casefold()
+
+
+def words_after(sent: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[TimedWord]:
+    """The part of `words` that follows `sent`. The two may start anywhere, and may disagree."""
+    if not sent or not words:
+        return list(words)
+    anchor = [word for word in sent[-ANCHOR_WORDS:] if word.end > words[0].start - DRIFT]
+    if not anchor:
+        return list(words)
+    spellings = [spelling(word) for word in words]
+    # costs[k] is the least cost of explaining the anchor so far by a run of words that ends before k.
+    costs = [0.0] * (len(words) + 1)
+    for old in anchor:
+        text, previous, costs = spelling(old), costs, [costs[0] + 1]
+        for k, new in enumerate(words):
+            apart = max(0, new.start - old.end, old.start - new.end) / DRIFT + abs(new.start - old.start) / DRIFT / 8
+            costs.append(min(previous[k] + (text != spellings[k]) + apart, previous[k + 1] + 1, costs[k] + 1))
+    # Words that lie well before the end of what was sent were missed then, and are too late now.
+    end = anchor[-1].end
+    late = [max(0, end - word.end) / DRIFT for word in words] + [0]
+    return list(words[min(range(len(costs)), key=lambda k: costs[k] + late[k]) :])
+
+
+class Settler:
+    """One turn's settled words. `before` is the end of the previous turn, if speech ran on from it."""
+
+    def __init__(self, before: Sequence[TimedWord] = ()) -> None:
+        self._before = list(before)
+        self.sent: list[TimedWord] = []
+        self._seen: list[tuple[str, int]] = []  # each tentative word's spelling, and since when
+
+    def unsent(self, words: Sequence[TimedWord]) -> list[TimedWord]:
+        return words_after(self._before + self.sent[-ANCHOR_WORDS:], words)
+
+    def update(
+        self, words: Sequence[TimedWord], audio: int, limit: float = math.inf
+    ) -> tuple[list[TimedWord], list[TimedWord]]:
+        """The newly settled words and the tentative ones. No word that starts from `limit` on settles."""
+        fresh, seen = self.unsent(words), []
+        for index, word in enumerate(fresh):
+            same = index < len(self._seen) and self._seen[index][0] == spelling(word)
+            seen.append(self._seen[index] if same else (spelling(word), audio))
+        count = 0
+        for word, (_, since) in zip(fresh[:-FOLLOWING], seen, strict=False):
+            if word.start >= limit or (audio - since < STEADY and audio - word.end < OLD):
+                break
+            count += 1
+        self.sent += fresh[:count]
+        self._seen = seen[count:]
+        return fresh[:count], fresh[count:]

@@ -1,0 +1,74 @@
+"""One turn's events."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from earful.stages.events import Final, Partial, Word
+from earful.stages.messages import Hypothesis, Reason, TimedWord, to_seconds
+from earful.stages.settle import Settler
+
+
+class Turn:
+    """Speech is taken to start at `start`, and the turn's audio at `first`, a little earlier.
+
+    A turn has no number until it is announced. `before` holds the previous turn's last words,
+    where the two share audio. No word is timed before `earliest`.
+    """
+
+    def __init__(self, first: int, start: int, earliest: int, before: Sequence[TimedWord] = ()) -> None:
+        self.first, self.start, self.earliest, self.before = first, start, earliest, before
+        self.number: int | None = None
+        self.heard_until = start  # the end of the latest word
+        self.audio = start  # how far live steps have come
+        self._settler = Settler(before)
+        self._appended = self._tentative = ""
+
+    def hear(self, hypothesis: Hypothesis, limit: float = math.inf) -> tuple[list[TimedWord], list[TimedWord]]:
+        """The newly settled words, and the tentative ones."""
+        self.audio = hypothesis.audio
+        words = [word for word in hypothesis.words if word.end > self.first]
+        settled, tentative = self._settler.update(words, hypothesis.audio, limit)
+        if tentative:
+            self.heard_until = max(self.heard_until, tentative[-1].end)
+        return settled, tentative
+
+    def partial(self, settled: Sequence[TimedWord], tentative: Sequence[TimedWord], audio: int) -> Iterator[Partial]:
+        """Nothing, if nothing changed. The appends and then the tentative text join with no separator."""
+        append = self._continuation(settled)
+        self._appended += append
+        shown, self._tentative = self._tentative, self._continuation(tentative)
+        if self.number is not None and (append or shown != self._tentative):
+            words = self._publish(settled, audio)
+            yield Partial(
+                turn=self.number, append=append, words=words, tentative=self._tentative, audio=to_seconds(audio)
+            )
+
+    def closing_partial(self, words: Sequence[TimedWord], audio: int) -> Iterator[Partial]:
+        """Appends the rest of the final words, so that a reader of appends alone misses none."""
+        return self.partial(self._settler.unsent(words), (), audio)
+
+    def final(self, words: Sequence[TimedWord], end: int, reason: Reason | Literal["length"]) -> Final:
+        assert self.number is not None
+        text, published = " ".join(word.text for word in words), self._publish(words, end)
+        return Final(
+            turn=self.number,
+            text=text,
+            start=published[0].start if words else to_seconds(self.start),
+            end=published[-1].end if words else to_seconds(max(self.start, end)),
+            words=published,
+            reason=reason,
+            revised=bool(self._appended) and text != self._appended,
+        )
+
+    def _continuation(self, words: Sequence[TimedWord]) -> str:
+        text = "".join(f" {word.text}" for word in words)
+        return text if self._appended else text[1:]
+
+    def _publish(self, words: Sequence[TimedWord], end: int) -> tuple[Word, ...]:
+        def seconds(sample: int) -> float:
+            return to_seconds(max(self.earliest, min(sample, end)))
+
+        return tuple(
+            Word(word.text, seconds(word.start), seconds(word.end), round(word.confidence, 3)) for word in words
+        )
