@@ -49,6 +49,23 @@ class Final(_Event, frozen=True, kw_only=True, tag="final"):
     revised: bool
 
 
+class EarlyFinal(_Event, frozen=True, kw_only=True, tag="early_final"):
+    """The turn may be over. Next for this turn comes its final, with this text, or else `speech_resumed`."""
+
+    type: ClassVar[str] = "early_final"
+    turn: int
+    text: str
+    audio: float
+
+
+class SpeechResumed(_Event, frozen=True, kw_only=True, tag="speech_resumed"):
+    """Withdraws the turn's `early_final`."""
+
+    type: ClassVar[str] = "speech_resumed"
+    turn: int
+    audio: float
+
+
 class Flushed(_Event, frozen=True, kw_only=True, tag="flushed"):
     type: ClassVar[str] = "flushed"
     audio: float
@@ -66,4 +83,4 @@ class Error(_Event, frozen=True, kw_only=True, tag="error"):
     fatal: bool
 
 
-Event = Ready | SpeechStart | Partial | Final | Flushed | End | Error
+Event = Ready | SpeechStart | Partial | EarlyFinal | SpeechResumed | Final | Flushed | End | Error

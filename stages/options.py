@@ -11,8 +11,10 @@ from earful.native.errors import OptionError
 
 LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
 MOST_CHANNELS = 32
+MOST_HOTWORDS, LONGEST_HOTWORD = 1000, 100  # phrases, and characters in one
 
 Encoding = Literal["s16le", "f32le", "mulaw", "alaw"]
+Phrase = Annotated[str, Meta(max_length=LONGEST_HOTWORD)]
 
 
 class StreamOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -24,11 +26,16 @@ class StreamOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     max_turn: Annotated[float, Meta(ge=5, le=30)] = 30.0
     idle_timeout: Annotated[float, Meta(ge=0, le=3600)] = 1.5  # seconds without audio that end a turn; 0 is never
     partials: bool = True
+    hotwords: Annotated[tuple[Phrase, ...], Meta(max_length=MOST_HOTWORDS)] = ()
+    turn_taking: Literal["silence", "words"] = "silence"  # "words" shortens or lengthens silence_timeout
+    early_final: bool = False  # send `early_final` as a pause begins, and `speech_resumed` to withdraw it
 
 
 def parse_options(values: Mapping[str, Any]) -> StreamOptions:
     """Takes numbers and booleans as they are, or as the strings of a query."""
     plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
+    if isinstance(plain.get("hotwords"), str):
+        plain["hotwords"] = [plain["hotwords"]]
     try:
         return msgspec.convert(plain, StreamOptions, strict=False)
     except msgspec.ValidationError as error:

@@ -12,12 +12,15 @@ STREAM_FLAGS: dict[str, dict[str, Any]] = {
     "silence_timeout": {"metavar": "SECONDS", "help": "silence that ends a turn"},
     "step": {"metavar": "SECONDS", "help": "audio between partials"},
     "max_turn": {"metavar": "SECONDS", "help": "the longest turn"},
+    "hotwords": {"flag": "--hotword", "action": "append", "metavar": "PHRASE", "help": "a name to expect; repeatable"},
+    "turn_taking": {"choices": ["silence", "words"], "help": "whether the words, too, decide when a turn ends"},
 }
 
 
 def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
     for name, settings in STREAM_FLAGS.items():
-        parser.add_argument("--" + name.replace("_", "-"), **settings)
+        settings = {"flag": "--" + name.replace("_", "-"), "dest": name, **settings}
+        parser.add_argument(settings.pop("flag"), **settings)
     parser.add_argument("--stats", action="store_true", help="print the time spent in each stage")
 
 

@@ -11,11 +11,24 @@ from earful.native.errors import (
 from earful.pipeline.files import Transcript
 from earful.pipeline.recognizer import Recognizer, transcribe
 from earful.pipeline.stream import Stream
-from earful.stages.events import End, Error, Event, Final, Flushed, Partial, Ready, SpeechStart, Word
+from earful.stages.events import (
+    EarlyFinal,
+    End,
+    Error,
+    Event,
+    Final,
+    Flushed,
+    Partial,
+    Ready,
+    SpeechResumed,
+    SpeechStart,
+    Word,
+)
 
 __all__ = [
     "AudioError",
     "EarfulError",
+    "EarlyFinal",
     "End",
     "Error",
     "Event",
@@ -27,6 +40,7 @@ __all__ = [
     "Partial",
     "Ready",
     "Recognizer",
+    "SpeechResumed",
     "SpeechStart",
     "Stream",
     "StreamClosedError",
