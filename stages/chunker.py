@@ -10,7 +10,7 @@ from earful.stages.messages import Audio, Boundary, Finalised, Message, Voice, t
 from earful.stages.vad import Detector, WebRtcDetector
 
 PRE_ROLL = to_samples(0.32)
-ONSET = to_samples(0.06)  # of unbroken speech, to tell it from a click
+ONSET = to_samples(0.04)  # of unbroken speech, to tell it from a click
 PAUSE = to_samples(0.26)  # of silence, before speech is marked as stopped
 SMALLEST_MESSAGE = to_samples(0.08)  # fewer messages cost less Python
 PROGRESS = to_samples(1)
@@ -24,6 +24,13 @@ class Gate:
         self._hold = hold  # silence that closes the gate
         self._reported = 0
         self._restart(0)
+
+    def _restart(self, at: int) -> None:
+        self._audio = np.zeros(PRE_ROLL, np.float32)
+        self._start = at - PRE_ROLL
+        self._judged = self._sent = self._speech_end = at
+        self._run = 0
+        self._open = self._speaking = False
 
     def push(self, samples: Floats) -> list[Message]:
         self._audio = np.concatenate([self._audio, samples])
@@ -48,13 +55,6 @@ class Gate:
         messages: list[Message] = [self._release(boundary.at)] if self._open and boundary.at > self._sent else []
         self._restart(boundary.at)
         return [*messages, boundary]
-
-    def _restart(self, at: int) -> None:
-        self._audio = np.zeros(PRE_ROLL, np.float32)
-        self._start = at - PRE_ROLL
-        self._judged = self._sent = self._speech_end = at
-        self._run = 0
-        self._open = self._speaking = False
 
     def _judge(self, speech: bool, size: int, messages: list[Message]) -> None:
         now = self._judged

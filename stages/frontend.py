@@ -31,7 +31,7 @@ class MelStream:
         power = spectrum.real**2 + spectrum.imag**2
         mels = np.add.reduceat(power[:, self._bins] * self._weights, self._edges, axis=1)
         start, self._next, self._samples = self._next, self._next + count * hop, joined[count * hop :]
-        return Features(start, np.log(np.maximum(mels, floor)) * scale)
+        return Features(start, (np.log(np.maximum(mels, floor)) * scale).astype(np.float32, copy=False))
 
     def drain(self) -> Features:
         """The frames whose windows reach past the last sample."""

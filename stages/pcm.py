@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 RawAudio = bytes | bytearray | memoryview | Array
 
 LOUDEST_FLOAT = 64  # lossy codecs and mixes overshoot 1, but not by this much
-SAMPLE_TYPES = {"s16le": np.dtype("<i2"), "f32le": np.dtype("<f4"), "mulaw": np.dtype("u1"), "alaw": np.dtype("u1")}
+SAMPLE_TYPES = {"s16le": "<i2", "f32le": "<f4", "mulaw": "u1", "alaw": "u1"}
 
 
 def to_mono(frames: Array) -> Floats:
@@ -48,7 +48,7 @@ class PcmReader:
 
     def __init__(self, options: StreamOptions) -> None:
         self._options = options
-        self._type = SAMPLE_TYPES[options.encoding]
+        self._type = np.dtype(SAMPLE_TYPES[options.encoding])
         self._table = _expansion_table(options.encoding) if self._type.itemsize == 1 else None
         self._rest = b""
 
