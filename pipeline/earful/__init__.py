@@ -8,6 +8,7 @@ from earful.native.errors import (
     OptionError,
     StreamClosedError,
 )
+from earful.pipeline.blocking import BlockingRecognizer, BlockingStream
 from earful.pipeline.files import Transcript
 from earful.pipeline.recognizer import Recognizer, transcribe
 from earful.pipeline.stream import Stream
@@ -27,6 +28,8 @@ from earful.stages.events import (
 
 __all__ = [
     "AudioError",
+    "BlockingRecognizer",
+    "BlockingStream",
     "EarfulError",
     "EarlyFinal",
     "End",

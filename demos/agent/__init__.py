@@ -1,0 +1,1 @@
+"""A voice agent in one file: run `python -m earful.demos.agent`."""

@@ -1,0 +1,98 @@
+"""A voice agent: it listens, answers aloud, and stops when you talk over it. Wear headphones, or it hears itself."""
+
+import argparse
+import wave
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack
+
+import anyio
+from anyio.to_thread import run_sync
+from huggingface_hub import hf_hub_download
+from piper import PiperVoice
+
+import earful
+from earful.pipeline.files import open_audio
+from earful.pipeline.stream import drive
+from earful.stages.media import Media
+from earful.stages.microphone import Microphone
+from earful.stages.pcm import RawAudio
+
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+Play = Callable[[bytes], Awaitable[object]]
+
+
+async def answer(heard: str) -> str:
+    """Replace this with your language model. It is cancelled if the user speaks again."""
+    return f"You said: {heard}"
+
+
+async def converse(stream: earful.Stream, audio: AsyncIterable[RawAudio], voice: PiperVoice, play: Play) -> None:
+    replying, question = anyio.CancelScope(), list[str]()
+
+    async def listen(stream: earful.Stream) -> None:
+        async for block in audio:
+            await stream.send(block)
+
+    async def reply(scope: anyio.CancelScope) -> None:
+        with scope:
+            print("agent:", text := await answer(" ".join(question)), flush=True)
+            sentences = iter(voice.synthesize(text))
+            while (sentence := await run_sync(next, sentences, None)) and not scope.cancel_called:
+                question.clear()  # until the agent speaks, more speech adds to the question
+                for start in range(0, len(sound := sentence.audio_int16_bytes), 2048):  # 46 ms, to stop at once
+                    await play(sound[start : start + 2048])
+
+    def hear(event: earful.Event) -> None:
+        nonlocal replying
+        if isinstance(event, earful.Partial):  # words, not speech_start, so that a cough does not interrupt
+            replying.cancel()
+        elif isinstance(event, earful.Final):
+            if event.text:
+                replying.cancel()
+                question.append(event.text)
+                print("you:", event.text, flush=True)
+            if question and replying.cancel_called and event.reason != "length":
+                tasks.start_soon(reply, replying := anyio.CancelScope())
+
+    async with anyio.create_task_group() as tasks:
+        await drive(stream, listen, hear)
+
+
+async def as_spoken(media: Media) -> AsyncIterator[RawAudio]:
+    start = anyio.current_time()
+    for count, block in enumerate(media.blocks(320), 1):
+        await anyio.sleep_until(start + count * 0.02)
+        yield block
+
+
+async def main(file: str | None, output: str | None) -> None:
+    with ExitStack() as stack:
+        source = Media(stack.enter_context(open_audio(file))) if file else Microphone()
+        voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")))
+        if output:
+            recording = stack.enter_context(wave.open(output, "wb"))
+            recording.setparams((1, 2, voice.config.sample_rate, 0, "NONE", ""))
+        else:
+            import sounddevice  # it needs PortAudio, which files do not
+
+            speaker = stack.enter_context(sounddevice.RawOutputStream(voice.config.sample_rate, 0, None, 1, "int16"))
+
+        async def play(sound: bytes) -> None:
+            await run_sync(recording.writeframes if output else speaker.write, sound)
+            await anyio.sleep(len(sound) / 2 / voice.config.sample_rate if output else 0)
+
+        async with earful.Recognizer() as recognizer:
+            audio = as_spoken(source) if isinstance(source, Media) else stack.enter_context(source)
+            rate = 16_000 if isinstance(source, Media) else source.sample_rate
+            print("Listening. Press Ctrl-C to stop.", flush=True)
+            await converse(recognizer.stream(sample_rate=rate, turn_taking="words"), audio, voice, play)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--file", help="hear this file, in place of the microphone")
+    parser.add_argument("--output", help="write the replies to this WAV file, in place of the speakers")
+    try:
+        anyio.run(main, *vars(parser.parse_args()).values())
+    except (earful.EarfulError, KeyboardInterrupt) as error:
+        parser.exit(1, f"{error}\n")

@@ -1,0 +1,1 @@
+"""What the Pipecat service and the LiveKit plugin share."""
