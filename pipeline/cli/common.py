@@ -12,21 +12,21 @@ STREAM_FLAGS: dict[str, dict[str, Any]] = {
     "silence_timeout": {"metavar": "SECONDS", "help": "silence that ends a turn"},
     "step": {"metavar": "SECONDS", "help": "audio between partials"},
     "max_turn": {"metavar": "SECONDS", "help": "the longest turn"},
-    "hotwords": {"flag": "--hotword", "action": "append", "metavar": "PHRASE", "help": "a name to expect; repeatable"},
+    "hotword": {"dest": "hotwords", "action": "append", "metavar": "PHRASE", "help": "a name to expect; repeatable"},
     "turn_taking": {"choices": ["silence", "words"], "help": "whether the words, too, decide when a turn ends"},
 }
 
 
 def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
     for name, settings in STREAM_FLAGS.items():
-        settings = {"flag": "--" + name.replace("_", "-"), "dest": name, **settings}
-        parser.add_argument(settings.pop("flag"), **settings)
+        parser.add_argument("--" + name.replace("_", "-"), **settings)
     parser.add_argument("--stats", action="store_true", help="print the time spent in each stage")
 
 
 def stream_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Checked now, before a model is loaded."""
-    options = {name: value for name in STREAM_FLAGS if (value := getattr(arguments, name)) is not None}
+    names = (settings.get("dest", flag) for flag, settings in STREAM_FLAGS.items())
+    options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     parse_options(options)
     return options
 
