@@ -37,6 +37,11 @@ class Step(NamedTuple):
 
     features: Floats  # [time, mels]
     state: Any = None
+    rivals: bool = False  # asks a CTC model for each frame's runners-up too
+
+
+Rivals = list[tuple[int, float]]
+"""A frame's likeliest tokens, the best first, each with how many nats it lies below the best."""
 
 
 class CtcFrames(NamedTuple):
@@ -45,6 +50,7 @@ class CtcFrames(NamedTuple):
     first: int
     tokens: NDArray[np.int64]
     probabilities: Floats
+    rivals: Sequence[Rivals] = ()
 
 
 class Model(Protocol):

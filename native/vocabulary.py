@@ -1,12 +1,25 @@
 """From token ids to text."""
 
+import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import tokenizers
 
 from earful.native.errors import ModelError
 
 WORD_MARK = "\u2581"
+
+
+def letters(text: str) -> str:
+    """Without case, accents, spaces or punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
+
+
+class Piece(NamedTuple):
+    letters: str
+    starts_word: bool
+    ends_clause: bool
 
 
 class Vocabulary:
@@ -18,6 +31,16 @@ class Vocabulary:
         self.blank = blank
         added = self._tokenizer.get_added_tokens_decoder()
         self.silent = frozenset({blank} | {token for token, entry in added.items() if entry.special})
+        self._pieces = dict.fromkeys(self.silent, Piece("", False, False))
+
+    def piece(self, token: int) -> Piece:
+        if token not in self._pieces:
+            text = str(self._tokenizer.id_to_token(token))
+            self._pieces[token] = Piece(letters(text), text.startswith(WORD_MARK), text[-1:] in ".,;:?!")
+        return self._pieces[token]
+
+    def tokens(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def starts_word(self, token: int) -> bool:
         return str(self._tokenizer.id_to_token(token)).startswith(WORD_MARK)

@@ -60,7 +60,7 @@ class _Stretch:
     def _take(self) -> Step:
         self._stepped += self._fresh()
         features, self._waiting = np.concatenate(self._waiting), []
-        return Step(features, self._state)
+        return Step(features, self._state, rivals=bool(self._context.options.hotwords))
 
     async def _deliver(self, job: Job) -> None:
         output = await job.result()

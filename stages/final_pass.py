@@ -43,7 +43,7 @@ class FinalPass:
         silence = math.log(mel.floor) * mel.scale
         padded: Floats = np.pad(features.values, ((before, after), (0, 0)), constant_values=silence)
         self._decoder = new_decoder(context, features.start - before * mel.hop)
-        self._job = context.engine.submit(lambda: Step(padded), urgency)
+        self._job = context.engine.submit(lambda: Step(padded, rivals=bool(context.options.hotwords)), urgency)
         self._words: list[TimedWord] | None = None
 
     async def words(self) -> list[TimedWord]:

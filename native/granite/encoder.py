@@ -15,7 +15,7 @@ def block_state(config: Encoder) -> int:
 
 
 def build(graph: Graph, config: Encoder, blocks: range) -> None:
-    """Outputs the hidden state after `blocks`; after the last block, also the best tokens."""
+    """Outputs the hidden state after `blocks`; after the last block, also the best tokens and the logits."""
     if blocks.start == 0:
         x = layers.float_linear(graph, graph.input(4 * config.num_mel_bins, config.rate(0)), "input")
     else:
@@ -26,7 +26,9 @@ def build(graph: Graph, config: Encoder, blocks: range) -> None:
             x = layers.linear(graph, layers.linear(graph, x, "head"), "feedback", softmax=True, residual=x)
     graph.output(x)
     if blocks.stop == config.num_hidden_layers:
-        graph.output(layers.best(graph, layers.linear(graph, x, "head")))
+        logits = layers.linear(graph, x, "head")
+        graph.output(layers.best(graph, logits))
+        graph.output(logits)
 
 
 def _block(graph: Graph, config: Encoder, x: Tensor, block: int) -> Tensor:

@@ -15,6 +15,7 @@ from earful.native.granite.features import input_rows, mel_settings
 from earful.native.graph import Runtime, Segment
 from earful.native.model import CtcFrames, Sliced, Step
 from earful.native.modelfile import ModelFile
+from earful.native.rivals import rivals
 from earful.native.vocabulary import Vocabulary
 
 SPARE_SLOTS = 2  # kept for the next turns, which saves their page faults
@@ -59,12 +60,17 @@ class Granite:
 
     def encode(self, steps: Sequence[Step]) -> Sliced[list[CtcFrames]]:
         rows, segments = zip(*map(self.prepare, steps), strict=True)
-        _, best = yield from self.forward(np.concatenate(rows), segments)
-        parts = np.split(best.copy(), np.cumsum([segment.frames for segment in segments[:-1]], dtype=int))
-        return [
-            CtcFrames(segment.position, part[:, 0].astype(np.int64), part[:, 2])
-            for segment, part in zip(segments, parts, strict=True)
-        ]
+        _, best, logits = yield from self.forward(np.concatenate(rows), segments)
+        edges = np.cumsum([segment.frames for segment in segments[:-1]], dtype=int)
+        outputs = []
+        for step, segment, part, scores in zip(
+            steps, segments, np.split(best.copy(), edges), np.split(logits, edges), strict=True
+        ):
+            tokens = part[:, 0].astype(np.int64)
+            outputs.append(
+                CtcFrames(segment.position, tokens, part[:, 2], rivals(scores, tokens) if step.rivals else ())
+            )
+        return outputs
 
     def prepare(self, step: Step) -> tuple[Floats, Segment]:
         """The encoder's input for a step. Moves a live state on to where that step will leave it."""
@@ -85,7 +91,7 @@ class Granite:
         return input_rows(before, mels[: frames * per_frame], state.loudest - depth), segment
 
     def forward(self, rows: Floats, segments: Sequence[Segment]) -> Sliced[list[Floats]]:
-        """The last hidden state and the best tokens, valid until the runtime's next run."""
+        """The last hidden state, the best tokens and the logits, valid until the runtime's next run."""
         config = self.config.encoder
         frames, total = sum(segment.frames for segment in segments), config.num_hidden_layers
         per_slice = total if frames <= 64 else 4 if frames <= 256 else 1

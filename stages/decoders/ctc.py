@@ -1,9 +1,12 @@
-"""Greedy CTC decoding."""
+"""CTC decoding: greedy, and biased towards the stream's hotwords."""
 
 from itertools import groupby
 
-from earful.native.model import CtcFrames
+import anyio.lowlevel
+
+from earful.native.model import CtcFrames, Rivals
 from earful.stages.context import Context
+from earful.stages.decoders.hotwords import Hotwords, Spot, compile_hotwords
 from earful.stages.decoders.words import TimedToken, join_words
 from earful.stages.messages import TimedWord
 
@@ -14,20 +17,40 @@ class CtcDecoder:
     def __init__(self, context: Context, origin: int) -> None:
         self._model, self._timings = context.engine.model, context.timings
         self._origin = origin - self._model.token_lag
+        self._phrases = context.options.hotwords
         self._first = 0
         self._frames: list[tuple[int, float]] = []
+        self._rivals: list[Rivals] = []
 
     async def feed(self, output: CtcFrames) -> list[TimedWord]:
+        kept = slice(max(0, output.first - self._first - HISTORY_FRAMES), output.first - self._first)
+        self._first += kept.start
+        self._frames = [*self._frames[kept], *zip(output.tokens.tolist(), output.probabilities.tolist(), strict=True)]
+        self._rivals = [*self._rivals[kept], *output.rivals]
+        tokens, done = [], 0
+        if self._phrases:
+            hotwords = compile_hotwords(self._phrases, self._model.vocabulary)
+            for spot in await self._find(hotwords):
+                tokens += [*self._tokens(done, spot.first), *hotwords.spell(spot, self._tokens(spot.first, spot.end))]
+                done = spot.end
         with self._timings.of("decoder"):
-            kept = self._frames[: output.first - self._first][-HISTORY_FRAMES:]
-            self._first = output.first - len(kept)
-            self._frames = kept + list(zip(output.tokens.tolist(), output.probabilities.tolist(), strict=True))
-            return join_words(self._tokens(), self._model.vocabulary)
+            return join_words(tokens + self._tokens(done, len(self._frames)), self._model.vocabulary)
 
-    def _tokens(self) -> list[TimedToken]:
+    async def _find(self, hotwords: Hotwords) -> list[Spot]:
+        """In slices, so that a long turn does not hold the event loop."""
+        search = hotwords.find(self._rivals)
+        while True:
+            with self._timings.of("hotwords"):
+                try:
+                    next(search)
+                except StopIteration as done:
+                    return list(done.value)
+            await anyio.lowlevel.checkpoint()
+
+    def _tokens(self, first: int, last: int) -> list[TimedToken]:
         tokens, size = [], self._model.frame_samples
-        start = self._origin + self._first * size
-        for token, run in groupby(self._frames, key=lambda frame: frame[0]):
+        start = self._origin + (self._first + first) * size
+        for token, run in groupby(self._frames[first:last], key=lambda frame: frame[0]):
             probabilities = [probability for _, probability in run]
             end = start + len(probabilities) * size
             if token not in self._model.vocabulary.silent:
