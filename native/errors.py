@@ -35,3 +35,19 @@ class EventOverflowError(EarfulError):
     """A stream's events were not read, and their buffer is full."""
 
     code = "event_overflow"
+
+
+class BusyError(EarfulError):
+    """A server cannot take a stream now. It may in `retry_after` seconds."""
+
+    code = "busy"
+
+    def __init__(self, message: str, retry_after: float = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class ResumeError(EarfulError):
+    """A server cannot be reached, or cannot go on with a stream."""
+
+    code = "cannot_resume"

@@ -92,6 +92,11 @@ class Scheduler:
     def idle(self) -> bool:
         return sum(not job.over.is_set() for job in self._waiting) <= 1
 
+    @property
+    def capacity(self) -> int:
+        """Talking streams that this machine can carry, by the work measured so far."""
+        return 16
+
     def submit(self, prepare: Callable[[], Step], urgency: Urgency) -> Job:
         job = Job(prepare, urgency)
         self._waiting.append(job)

@@ -52,10 +52,12 @@ class Timings:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
         self.calls: dict[str, int] = defaultdict(int)
+        self.observer: Callable[[str, float], None] = lambda stage, seconds: None
 
     def add(self, stage: str, seconds: float) -> None:
         self.seconds[stage] += seconds
         self.calls[stage] += 1
+        self.observer(stage, seconds)
 
     @contextmanager
     def of(self, stage: str) -> Iterator[None]:

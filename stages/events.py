@@ -45,7 +45,7 @@ class Final(_Event, frozen=True, kw_only=True, tag="final"):
     start: float
     end: float
     words: tuple[Word, ...]
-    reason: Literal["silence", "flush", "idle", "end", "length"]
+    reason: Literal["silence", "flush", "idle", "end", "length", "restart"]
     revised: bool
 
 
@@ -81,6 +81,7 @@ class Error(_Event, frozen=True, kw_only=True, tag="error"):
     code: str
     message: str
     fatal: bool
+    retry_after: float | None = None  # seconds, where a server is only busy
 
 
 Event = Ready | SpeechStart | Partial | EarlyFinal | SpeechResumed | Final | Flushed | End | Error

@@ -18,3 +18,12 @@ async def recognizer():
     """The real default model."""
     async with earful.Recognizer() as recognizer:
         yield recognizer
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A real `earful serve` with the default model and no API key."""
+    from serving import serve
+
+    with serve() as server:
+        yield server

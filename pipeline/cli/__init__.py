@@ -11,10 +11,10 @@ import anyio
 
 from earful.native.catalog import DEFAULT_MODEL
 from earful.native.errors import EarfulError
-from earful.pipeline.cli import listen, models, transcribe
+from earful.pipeline.cli import listen, models, serve, transcribe
 from earful.pipeline.cli.common import complain
 
-COMMANDS = {"transcribe": transcribe, "listen": listen, "models": models}
+COMMANDS = {"transcribe": transcribe, "listen": listen, "serve": serve, "models": models}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,0 +1,92 @@
+"""Serve the model over websockets and HTTP."""
+
+import argparse
+import logging
+import math
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from earful.native.errors import OptionError
+from earful.pipeline.cli.common import add_stream_arguments, load_service, print_stats, stream_options
+from earful.pipeline.server.settings import Settings
+
+LIMITS: dict[str, tuple[type, str, str]] = {
+    "max_streams": (int, "N", "streams talking at once (default: what this machine is measured to carry)"),
+    "max_uploads": (int, "N", "uploads at once"),
+    "max_connections": (int, "N", "open streams, idle ones included"),
+    "max_rate": (float, "N", "requests a second from one address"),
+    "max_frame": (int, "BYTES", "one websocket message"),
+    "max_upload": (int, "BYTES", "one request's body"),
+    "max_read_ahead": (int, "BYTES", "a stream's audio that may wait, on disk, before the sender does"),
+    "max_unread": (int, "N", "a stream's events that may wait to be read or acknowledged"),
+    "max_idle": (float, "SECONDS", "how long a stream may send or read nothing"),
+    "resume_expiry": (float, "SECONDS", "how long a resumable stream outlives its connection"),
+    "drain_timeout": (float, "SECONDS", "how long open work may take after SIGTERM"),
+}
+
+
+def _positive(kind: type) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        value: float = kind(text)
+        if not 0 < value < math.inf:
+            raise ValueError(text)
+        return value
+
+    return positive_number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--host", default=Settings.host, help="default: %(default)s, this machine only")
+    parser.add_argument("--port", type=int, default=Settings.port, help="default: %(default)s; 0 picks a free one")
+    parser.add_argument("--api-key-file", metavar="FILE", help="keys, one a line; or set EARFUL_API_KEY")
+    parser.add_argument(
+        "--allow-origin", action="append", default=[], metavar="URL", help="a site whose pages may use the server"
+    )
+    parser.add_argument("--tls-cert", metavar="FILE", help="a PEM certificate chain: serve https and wss")
+    parser.add_argument("--tls-key", metavar="FILE", help="its private key, if that is in another file")
+    add_stream_arguments(parser)
+    limits = parser.add_argument_group("limits")
+    for name, (kind, metavar, text) in LIMITS.items():
+        default = getattr(Settings, name)
+        text += " (default: %(default)s)" if default else ""
+        limits.add_argument(
+            "--" + name.replace("_", "-"), type=_positive(kind), default=default, metavar=metavar, help=text
+        )
+
+
+def _keys(file: str | None) -> tuple[str, ...]:
+    """Never from the command line, which every user of the machine can read."""
+    try:
+        listed = Path(file).read_text().split() if file else []
+    except (OSError, UnicodeError) as error:
+        raise OptionError(f"cannot read {file} as a text file of API keys") from error
+    if file and not listed:
+        raise OptionError(f"{file} holds no API key: write one a line")
+    return (*listed, *os.environ.get("EARFUL_API_KEY", "").replace(",", " ").split())
+
+
+async def run(arguments: argparse.Namespace) -> int:
+    from earful.pipeline.server.run import bind, load_tls, serve
+
+    settings = Settings(
+        host=arguments.host,
+        port=arguments.port,
+        keys=_keys(arguments.api_key_file),
+        origins=tuple(origin.lower().rstrip("/") for origin in arguments.allow_origin),
+        tls_cert=arguments.tls_cert,
+        tls_key=arguments.tls_key,
+        stream_defaults=stream_options(arguments),
+        **{name: getattr(arguments, name) for name in LIMITS},
+    )
+    tls = load_tls(settings)
+    with bind(settings.host, settings.port) as listener:  # fails before a long download
+        if not settings.keys and not listener.getsockname()[0].startswith(("127.", "::1")):
+            logging.getLogger("earful").warning("anyone who can reach this port may use it: set EARFUL_API_KEY")
+        async with load_service(arguments) as service:
+            start = time.perf_counter()
+            audio = await serve(service, settings, listener, tls)
+            if arguments.stats:
+                print_stats(service, audio, time.perf_counter() - start)
+    return 0

@@ -1,0 +1,42 @@
+"""The server's routes."""
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
+
+from earful.pipeline.server import streaming
+from earful.pipeline.server.guard import Guard
+from earful.pipeline.server.hub import Hub, hub_of
+
+
+async def health(request: Request) -> Response:
+    hub = hub_of(request)
+    status = "draining" if hub.draining else "ready"
+    return JSONResponse({"status": status, "model": hub.service.name}, 503 if hub.draining else 200)
+
+
+async def metrics(request: Request) -> Response:
+    return Response(generate_latest(hub_of(request).metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+# Anyone may use these.
+OPEN_ROUTES: list[BaseRoute] = [
+    Route("/health", health),
+]
+# These are behind the API key, the Origin check and the limits.
+ROUTES: list[BaseRoute] = [
+    Route("/metrics", metrics),
+    WebSocketRoute("/v1/stream", streaming.serve_stream),
+]
+
+
+def create_app(hub: Hub) -> Starlette:
+    cors = Middleware(CORSMiddleware, allow_origins=hub.settings.origins, allow_methods=["*"], allow_headers=["*"])
+    app = Starlette(routes=[*OPEN_ROUTES, Mount("", routes=ROUTES, middleware=[Middleware(Guard)])], middleware=[cors])
+    app.state.hub = hub
+    app.state.resumable = {}
+    return app

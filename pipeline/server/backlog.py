@@ -1,0 +1,58 @@
+"""What a client has sent and its stream has not yet taken."""
+
+from collections import deque
+from tempfile import SpooledTemporaryFile
+
+from earful.stages.messages import Cut
+
+IN_MEMORY = 256 << 10
+PIECE = 32 << 10
+MOST_CUTS = 4096
+
+
+class Backlog:
+    """A ring of bytes, on disk once it grows, with the cuts between them.
+
+    Reading ahead keeps a socket's pings from waiting behind minutes of audio.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._ring = SpooledTemporaryFile(IN_MEMORY)  # noqa: SIM115
+        self._cuts: deque[tuple[int, Cut]] = deque()
+        self._start = 0  # the count of bytes at the ring's offset 0
+        self.written = self.taken = 0
+
+    def __bool__(self) -> bool:
+        return self.written > self.taken or bool(self._cuts)
+
+    @property
+    def room(self) -> int:
+        return self._capacity - (self.written - self.taken) if len(self._cuts) < MOST_CUTS else 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        """`data` must fit in `room`."""
+        while data:
+            size = self._seek(self.written)
+            self.written += self._ring.write(data[:size])
+            data = data[size:]
+
+    def cut(self, cut: Cut) -> None:
+        self._cuts.append((self.written, cut))
+
+    def take(self) -> bytes | Cut | None:
+        end = self._cuts[0][0] if self._cuts else self.written
+        if end == self.taken:
+            return self._cuts.popleft()[1] if self._cuts else None
+        data = self._ring.read(min(self._seek(self.taken), PIECE, end - self.taken))
+        self.taken += len(data)
+        if self.taken == self.written:
+            self._start = self.taken
+        return data
+
+    def close(self) -> None:
+        self._ring.close()
+
+    def _seek(self, position: int) -> int:
+        """Returns the bytes from there to the ring's end."""
+        return self._capacity - self._ring.seek((position - self._start) % self._capacity)

@@ -1,0 +1,72 @@
+"""Why the server refuses or stops a stream, and how HTTP and websockets say so."""
+
+from starlette.responses import JSONResponse
+
+from earful.native.errors import BusyError, EarfulError
+from earful.stages.events import Error
+
+
+class BadMessageError(EarfulError):
+    code = "bad_message"
+
+
+class UnauthorisedError(EarfulError):
+    code = "unauthorised"
+
+
+class OriginError(EarfulError):
+    code = "bad_origin"
+
+
+class TooLargeError(EarfulError):
+    code = "too_large"
+
+
+class IdleError(EarfulError):
+    code = "idle"
+
+
+class RateError(BusyError):
+    code = "rate_limited"
+
+
+class ShuttingDownError(BusyError):
+    code = "shutting_down"
+
+    def __init__(self) -> None:
+        super().__init__("the server is shutting down: connect again", retry_after=1)
+
+
+HTTP_STATUS = {
+    "unauthorised": 401,
+    "bad_origin": 403,
+    "idle": 408,
+    "too_large": 413,
+    "rate_limited": 429,
+    "internal": 500,
+    "bad_model": 500,
+    "busy": 503,
+    "shutting_down": 503,
+}
+CLOSE_CODES = {"too_large": 1009, "internal": 1011, "bad_model": 1011, "shutting_down": 1012, "busy": 1013}
+
+
+def http_status(code: str) -> int:
+    return HTTP_STATUS.get(code, 400)
+
+
+def close_code(code: str) -> int:
+    return CLOSE_CODES.get(code, 1008)
+
+
+def error_event(error: EarfulError, *, fatal: bool = True, seq: int = -1) -> Error:
+    retry_after = error.retry_after if isinstance(error, BusyError) else None
+    return Error(seq=seq, code=error.code, message=str(error), fatal=fatal, retry_after=retry_after)
+
+
+def error_response(error: EarfulError) -> JSONResponse:
+    """It also serves as a websocket's denial."""
+    headers = {"Retry-After": str(round(error.retry_after))} if isinstance(error, BusyError) else {}
+    if isinstance(error, UnauthorisedError):
+        headers["WWW-Authenticate"] = "Bearer"
+    return JSONResponse({"error": {"code": error.code, "message": str(error)}}, http_status(error.code), headers)

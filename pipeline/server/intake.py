@@ -1,0 +1,135 @@
+"""Turns a client's bytes, raw or in a container, into 16 kHz audio for its stream."""
+
+import io
+import re
+import struct
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from typing import Any
+
+import anyio
+import anyio.from_thread
+import anyio.to_thread
+
+from earful.native.arrays import Floats
+from earful.native.errors import AudioError
+from earful.pipeline.files import BLOCK_SECONDS
+from earful.pipeline.server.errors import TooLargeError
+from earful.stages.context import Pace, Timings
+from earful.stages.media import Media
+from earful.stages.messages import Cut, to_samples
+from earful.stages.options import StreamOptions, parse_options
+from earful.stages.pcm import PcmReader, Resampler
+
+SIGNATURE = re.compile(rb"RIFF....WAVE|OggS\0|\x1a\x45\xdf\xa3|fLaC|....ftyp|ID3[\2-\4]\0", re.DOTALL)
+SIGNATURE_BYTES = 12
+LONGEST_WAV_HEADER = 1 << 20
+WAV_ENCODINGS = {(1, 16): "s16le", (3, 32): "f32le", (6, 8): "alaw", (7, 8): "mulaw"}  # by format tag and bits
+WAV_EXTENSIBLE = 0xFFFE
+
+
+class Intake:
+    """`take` gives the client's bytes and cuts, in order, and then None. `put` passes audio and cuts on."""
+
+    def __init__(
+        self,
+        take: Callable[[], Awaitable[bytes | Cut | None]],
+        put: Callable[[Floats | Cut], Awaitable[None]],
+        timings: Timings,
+    ) -> None:
+        self._take, self._put, self._timings = take, put, timings
+        self._head = b""
+        self._undecoded = 0
+
+    async def read_any(self, options: StreamOptions | None, pace: Pace, most_undecoded: int) -> None:
+        """Bytes with a container's signature are never read as raw samples, whatever `options` says."""
+        await self._fill(SIGNATURE_BYTES)
+        if pace != "file" and (wav := await self._wav_options()):
+            await self.read_raw(wav)
+        elif options and not SIGNATURE.match(self._head):
+            await self.read_raw(options)
+        elif self._head or pace == "file":
+            await self._read_container(to_samples(BLOCK_SECONDS[pace]), most_undecoded)
+
+    async def read_raw(self, options: StreamOptions) -> None:
+        reader, resampler = PcmReader(options), Resampler(options.sample_rate)
+        item: bytes | Cut | None = self._head
+        while item is not None:
+            if isinstance(item, Cut):
+                await self._put(resampler.drain())
+                await self._put(item)
+            else:
+                for samples in reader.read(item):
+                    with self._timings.of("resampling"):
+                        resampled = resampler.push(samples)
+                    await self._put(resampled)
+            item = await self._take()
+        await self._put(resampler.drain())
+
+    async def _next_bytes(self) -> bytes:
+        """Empty at the end. More is wanted, so all audio before a cut has gone on, and the cut may follow it."""
+        while isinstance(item := await self._take(), Cut):
+            await self._put(item)
+        return item or b""
+
+    async def _fill(self, size: int) -> bool:
+        while len(self._head) < size and (data := await self._next_bytes()):
+            self._head += data
+        return len(self._head) >= size
+
+    async def _wav_options(self) -> StreamOptions | None:
+        """Takes off the header of a WAV that holds one of the raw encodings.
+
+        FFmpeg would hold back seconds of such audio to probe it, and would believe the header's length.
+        """
+        if not self._head.startswith(b"RIFF") or self._head[8:12] != b"WAVE":
+            return None
+        at, layout = 12, None
+        while at < LONGEST_WAV_HEADER and await self._fill(at + 8):
+            name, size = struct.unpack_from("<4sI", self._head, at)
+            at += 8
+            if name == b"data":
+                self._head = self._head[at:] if layout else self._head
+                return layout
+            if name == b"fmt " and size >= 16 and await self._fill(at + min(size, 26)):
+                tag, channels, rate, bits = struct.unpack_from("<HHI6xH", self._head, at)
+                if tag == WAV_EXTENSIBLE:
+                    tag = int.from_bytes(self._head[at + 24 : at + 26], "little")
+                if encoding := WAV_ENCODINGS.get((tag, bits)):
+                    layout = parse_options({"encoding": encoding, "channels": channels, "sample_rate": rate})
+            at += size + size % 2
+        return None
+
+    async def _read_container(self, block_size: int, most_undecoded: int) -> None:
+        async def read(size: int) -> bytes:
+            with anyio.CancelScope(shield=True):  # the decoder is stopped by the end of its input
+                if self._undecoded <= most_undecoded:
+                    await self._fill(1)
+            data, self._head = self._head[:size], self._head[size:]
+            self._undecoded += len(data)
+            return data
+
+        blocks = Media(io.BufferedReader(_ThreadReader(read))).blocks(block_size)
+        own_thread = anyio.CapacityLimiter(1)  # it waits on the client, so it must not hold a shared one
+        try:
+            with closing(blocks):
+                while (block := await anyio.to_thread.run_sync(next, blocks, None, limiter=own_thread)) is not None:
+                    self._undecoded = 0
+                    await self._put(block)
+        except AudioError as error:
+            if self._undecoded > most_undecoded:
+                raise TooLargeError(f"{most_undecoded} bytes gave no audio: use a format that streams") from error
+            raise AudioError(f"the audio cannot be decoded: {error}") from error
+
+
+class _ThreadReader(io.RawIOBase):
+    def __init__(self, read: Callable[[int], Awaitable[bytes]]) -> None:
+        self._read = read
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = anyio.from_thread.run(self._read, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,0 +1,146 @@
+"""The server's half of exactly-once delivery. It has no socket, task or clock."""
+
+from collections import deque
+from typing import Any, Self
+
+import msgspec
+
+from earful.native.errors import ResumeError
+from earful.pipeline.server.errors import BadMessageError
+from earful.pipeline.wire import Attached, Bookmark, Progress
+from earful.stages.events import Error, Event, Final, Flushed, Ready
+
+WINDOW_SECONDS = 10
+MOST_OPEN_TURNS = 8
+TIME_FIELDS = ("start", "end", "audio")
+
+
+class Ledger:
+    """Counts what has come in, and keeps what has gone out until it is acknowledged.
+
+    `add` takes events as a fresh stream makes them. They leave on the client's clock and numbering.
+    """
+
+    def __init__(self, ready: Ready, sample_rate: int, origin: int = 0) -> None:
+        self.stream = ready.stream
+        self.received = self.taken = self.finalised = self.origin = origin
+        self.commands = 0
+        self.ended = False
+        self._rate = sample_rate
+        self._restarted = False
+        self._turns_before = 0
+        self._flushes: deque[int] = deque()  # where each unanswered one is
+        self._kept: deque[bytes] = deque()
+        self._first = self._cursor = 0  # the seq of the oldest kept event, and of the next to send
+        self._reported = self._progress()
+
+    @classmethod
+    def opened(cls, ready: Ready, sample_rate: int) -> Self:
+        ledger = cls(ready, sample_rate)
+        ledger._keep(ready)
+        return ledger
+
+    @classmethod
+    def restarted(cls, ready: Ready, sample_rate: int, mark: Bookmark) -> Self:
+        """Goes on from a client's bookmark. An open turn is closed empty, and its audio makes a new one."""
+        if mark.finalised is None:
+            raise ResumeError("the stream is unknown here, or has expired: send `finalised` to restart it")
+        if not 0 <= mark.turns - mark.finals <= MOST_OPEN_TURNS:
+            raise ResumeError(f"{mark.turns} turns cannot have had {mark.finals} finals")
+        ledger = cls(ready, sample_rate, mark.finalised)
+        ledger._restarted, ledger.commands, ledger._turns_before = True, mark.flushed, mark.turns
+        ledger._first = ledger._cursor = mark.seq + 1
+        if mark.seq < 0:
+            ledger._keep(ready)
+        at = round(mark.finalised / sample_rate, 3)
+        message = f"the server no longer had the stream: it goes on from {at} s, and an open turn starts over"
+        ledger._keep(Error(code="restarted", message=message, fatal=False))
+        for turn in range(mark.finals, mark.turns):
+            ledger._keep(Final(turn=turn, text="", start=at, end=at, words=(), reason="restart", revised=True))
+        return ledger
+
+    @property
+    def unacknowledged(self) -> int:
+        return len(self._kept)
+
+    @property
+    def all_sent(self) -> bool:
+        return self._cursor == self._first + len(self._kept)
+
+    def attach(self, seq: int, expiry: float) -> Attached:
+        """A connection begins, for a client that has the events up to `seq`."""
+        if not self._first <= seq + 1 <= self._first + len(self._kept):
+            last = self._first + len(self._kept) - 1
+            raise ResumeError(f"cannot go on after event {seq}: it must be from {self._first - 1} to {last}")
+        self._cursor = seq + 1
+        self.acknowledge(seq)
+        # The mark may not pass events that the client has yet to get.
+        self._reported = progress = msgspec.structs.replace(self._progress(), finalised=self.origin)
+        marks = msgspec.structs.asdict(progress)
+        restarted, self._restarted = self._restarted, False
+        return Attached(**marks, stream=self.stream, expiry=expiry, restarted=restarted)
+
+    def acknowledge(self, seq: int) -> None:
+        if seq >= self._cursor:
+            raise BadMessageError(f"`ack` names event {seq}, which has not been sent")
+        while self._first <= seq:
+            self._kept.popleft()
+            self._first += 1
+
+    def is_new(self, n: int | None) -> bool:
+        """Whether a `flush` or `end` is the next one, and not a repeat."""
+        if n is None or n > self.commands + 1:
+            raise BadMessageError(f"the next `flush` or `end` of this resumable stream must have n={self.commands + 1}")
+        return n > self.commands
+
+    def count_command(self, flush: bool) -> None:
+        self.commands += 1
+        if flush:
+            self._flushes.append(self.received)
+        else:
+            self.ended = True
+
+    def finalise(self, samples: int) -> None:
+        """`samples` counts from the origin. Every final before it has been added, or is the next event."""
+        self.finalised = max(self.finalised, min(self.origin + samples, self.received))
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Flushed):
+            self.finalised = max(self.finalised, self._flushes.popleft())
+        self._keep(self._moved(event))
+
+    def has_news(self) -> bool:
+        old = self._reported
+        return (
+            not self.all_sent
+            or (self.commands, self.finalised) != (old.commands, old.finalised)
+            or self.taken + (WINDOW_SECONDS - 1) * self._rate >= old.received + old.window
+        )
+
+    def next_message(self) -> bytes:
+        """The next event or, once all are sent, the marks."""
+        if self.all_sent:
+            self._reported = self._progress()
+            return msgspec.json.encode(self._reported)
+        self._cursor += 1
+        return self._kept[self._cursor - 1 - self._first]
+
+    def _progress(self) -> Progress:
+        window = self.taken + WINDOW_SECONDS * self._rate - self.received
+        return Progress(self.received, self.commands, self.finalised, window)
+
+    def _keep(self, event: Event) -> None:
+        """The mark travels in the event: were they apart, a cut between them would let a restart repeat a final."""
+        fields = {**msgspec.to_builtins(event), "seq": self._first + len(self._kept), "finalised": self.finalised}
+        self._kept.append(msgspec.json.encode(fields))
+
+    def _moved(self, item: Any) -> Any:
+        changes: dict[str, Any] = {}
+        for name, value in msgspec.structs.asdict(item).items():
+            if name in TIME_FIELDS:
+                changes[name] = round(value + self.origin / self._rate, 3)
+            elif name == "turn":
+                changes[name] = value + self._turns_before
+            elif name == "words":
+                changes[name] = tuple(map(self._moved, value))
+        return msgspec.structs.replace(item, **changes)

@@ -1,0 +1,253 @@
+"""Resumable streams, which outlive their connections."""
+
+import math
+from typing import Any
+
+import anyio
+import msgspec
+from anyio.abc import TaskStatus
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketDisconnected
+
+from earful.native.errors import EarfulError, EventOverflowError, ResumeError
+from earful.native.model import SAMPLE_RATE
+from earful.pipeline.graph import STAGES
+from earful.pipeline.server.errors import BadMessageError, ShuttingDownError, close_code, error_event
+from earful.pipeline.server.frames import receive_frame, send_json
+from earful.pipeline.server.hub import Hub, hub_of
+from earful.pipeline.server.ledger import Ledger
+from earful.pipeline.signals import Signal
+from earful.pipeline.wire import Ack, Bookmark, Control, EndAudio, Flush, KeepAlive, Ping, Pong, Refused, sample_bytes
+from earful.stages.context import Context, Inbox, Outbox
+from earful.stages.events import Final, Ready
+from earful.stages.messages import Cut, Finalised
+from earful.stages.options import parse_options
+
+HEARTBEAT = 5.0
+CLEAN_CLOSES = (1000, 1001)  # the client has left on purpose, or its page was closed
+
+
+async def serve_resumable(websocket: WebSocket, values: dict[str, Any]) -> None:
+    hub = hub_of(websocket)
+    streams: dict[str, ResumableStream] = websocket.app.state.resumable
+    mark, outcome = None, "refused"
+    try:
+        mark = _pop_bookmark(values)
+        stream = streams.get(mark.resume) if mark else None
+        found = "resumed" if stream else "restarted"
+        if not stream:
+            stream = ResumableStream(hub, values)
+            if refusal := await hub.service.tasks.start(stream.live, streams, mark):
+                raise refusal
+        outcome = found
+        await stream.serve(websocket, mark.seq if mark else -1)
+    except EarfulError as error:
+        await send_json(websocket, Refused(error.code, str(error), error_event(error).retry_after))
+        await websocket.close(close_code(error.code), error.code)
+    finally:
+        if mark:
+            hub.metrics.resumes.labels(outcome).inc()
+
+
+def _pop_bookmark(values: dict[str, Any]) -> Bookmark | None:
+    fields = {name: values.pop(name) for name in Bookmark.__struct_fields__ if name in values}
+    try:
+        return msgspec.convert(fields, Bookmark, strict=False) if fields else None
+    except msgspec.ValidationError as error:
+        raise ResumeError(f"bad resume parameter: {error}".replace("$.", "")) from error
+
+
+class ResumableStream:
+    _ledger: Ledger
+
+    def __init__(self, hub: Hub, values: dict[str, Any]) -> None:
+        self._hub = hub
+        self._options = options = parse_options({**hub.settings.stream_defaults, **values})
+        self._frame_bytes = sample_bytes(options)
+        # The stream cannot tell a quiet client from a broken connection, so idleness is judged here.
+        self._session = hub.session(
+            "stream", {**values, "idle_timeout": 0}, container=False, stages=(*STAGES, self._note_marks)
+        )
+        self._marks: dict[int, int] = {}  # by turn, for finals on their way to the ledger
+        self._finalised = 0
+        self._changed = Signal()
+        self._connection: anyio.CancelScope | None = None
+        self._life = anyio.CancelScope()
+        self._complete = False  # every event is in the ledger
+        self._ping_at = math.inf
+        self._pinged = False
+
+    async def live(
+        self,
+        streams: dict[str, "ResumableStream"],
+        mark: Bookmark | None,
+        task_status: TaskStatus[EarfulError | None],
+    ) -> None:
+        """Starts with the reason for a refusal, if any. Lasts until all is acknowledged, or nobody resumes it."""
+        session, rate = self._session, self._options.sample_rate
+        ready = Ready(stream=session.id, model=self._hub.service.name)
+        try:
+            self._ledger = Ledger.restarted(ready, rate, mark) if mark else Ledger.opened(ready, rate)
+            async with session:
+                if mark:
+                    self._hub.admission.reserve(session)
+                session.on_taken = self._note_taken
+                streams[session.id] = self
+                task_status.started(None)
+                with self._life:
+                    async with anyio.create_task_group() as tasks:
+                        tasks.start_soon(self._expire)
+                        await self._record()
+                del streams[session.id]
+        except EarfulError as error:
+            task_status.started(error)
+
+    async def serve(self, websocket: WebSocket, seq: int) -> None:
+        """Takes over from any earlier connection, which may not know yet that it is broken."""
+        while self._connection:
+            earlier = self._connection
+            earlier.cancel()
+            await self._changed.until(lambda: self._connection is not earlier)  # noqa: B023
+        if self._life.cancel_called:
+            return await websocket.close(1012)
+        attached = self._ledger.attach(seq, self._hub.settings.resume_expiry)
+        self._connection = connection = anyio.CancelScope()
+        self._changed.notify()
+        self._await_audio()
+        try:
+            with connection:
+                await send_json(websocket, attached)
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._write, websocket)
+                    await self._read(websocket)
+                    tasks.cancel_scope.cancel()
+        except* (WebSocketDisconnect, WebSocketDisconnected):
+            pass
+        finally:
+            self._connection = None
+            self._changed.notify()
+
+    async def _expire(self) -> None:
+        """No one can come back to a server that is stopping."""
+        hub = self._hub
+        async with anyio.create_task_group() as tasks:
+
+            async def pass_on_draining() -> None:
+                await hub.drain_begun.wait()
+                self._changed.notify()
+
+            tasks.start_soon(pass_on_draining)
+            while not self._life.cancel_called:
+                with anyio.move_on_after(hub.settings.resume_expiry):
+                    await self._changed.until(lambda: self._connection or hub.draining)
+                if not self._connection:
+                    self._life.cancel()
+                await self._changed.until(lambda: not self._connection)
+
+    async def _record(self) -> None:
+        ledger, most = self._ledger, self._hub.settings.max_unread
+        async for event in self._session:
+            if isinstance(event, Final):
+                self._finalise(self._marks.pop(event.turn))
+            if not isinstance(event, Ready) and getattr(event, "code", None) != ShuttingDownError.code:
+                ledger.add(event)
+            self._advance()
+            if ledger.unacknowledged >= most:
+                self._session.abort(EventOverflowError(f"{most} events are unacknowledged: send `ack` as they come"))
+        self._complete = True
+        self._changed.notify()
+        await self._changed.until(lambda: not ledger.unacknowledged and not self._connection)
+        self._life.cancel()
+
+    async def _note_marks(self, inbox: Inbox, outbox: Outbox, context: Context) -> None:
+        """A stage that pairs each final with the mark that follows it."""
+        held: Final | None = None
+        async for message in inbox:
+            if isinstance(message, Finalised):
+                self._finalised = max(self._finalised, message.at)
+            if held:
+                self._marks[held.turn] = self._finalised
+                await outbox.send(held)
+            held = message if isinstance(message, Final) else None
+            if not held:
+                self._advance()
+                await outbox.send(message)
+
+    def _advance(self) -> None:
+        if not self._marks:
+            self._finalise(self._finalised)
+        self._changed.notify()
+
+    def _finalise(self, at: int) -> None:
+        self._ledger.finalise(at * self._options.sample_rate // SAMPLE_RATE)
+
+    def _note_taken(self) -> None:
+        self._ledger.taken = self._ledger.origin + self._session.backlog.taken // self._frame_bytes
+        if self._ledger.has_news():
+            self._changed.notify()
+
+    def _await_audio(self) -> None:
+        self._pinged = False
+        self._ping_at = anyio.current_time() + (self._options.idle_timeout or math.inf)
+
+    async def _write(self, websocket: WebSocket) -> None:
+        ledger, beat_at = self._ledger, anyio.current_time() + HEARTBEAT
+        while not (self._complete and ledger.all_sent):
+            now = anyio.current_time()
+            if ledger.has_news() or now >= beat_at:
+                beat_at = now + HEARTBEAT
+                await websocket.send_text(ledger.next_message().decode())
+            elif now >= self._ping_at:
+                self._pinged, self._ping_at = True, math.inf
+                await send_json(websocket, Ping())
+            else:
+                wake_at = min(beat_at, self._ping_at)
+                with anyio.CancelScope(deadline=wake_at):
+                    await self._changed.until(lambda: ledger.has_news() or self._complete or self._ping_at < wake_at)  # noqa: B023
+        failure = self._session.failure
+        if not isinstance(failure, ShuttingDownError):
+            with anyio.move_on_after(HEARTBEAT):
+                await self._changed.until(lambda: not ledger.unacknowledged)
+        await (websocket.close(close_code(failure.code), failure.code) if failure else websocket.close())
+
+    async def _read(self, websocket: WebSocket) -> None:
+        try:
+            while True:
+                frame = await receive_frame(websocket)
+                try:
+                    await self._handle(frame)
+                except BadMessageError as error:  # the two ends no longer agree on the counts
+                    self._session.fail(error)
+        except WebSocketDisconnect as closed:
+            if closed.code in CLEAN_CLOSES and not self._complete:
+                self._life.cancel()
+
+    async def _handle(self, frame: bytes | Control | BadMessageError) -> None:
+        session, ledger = self._session, self._ledger
+        match frame:
+            case bytes():
+                if len(frame) % self._frame_bytes:
+                    raise BadMessageError(f"a resumable stream's frames must be multiples of {self._frame_bytes} bytes")
+                if len(frame) > session.backlog.room:
+                    raise BadMessageError("the audio is far past the window: wait for `progress`")
+                await session.send(frame)  # never waits, so a takeover cannot split it
+                ledger.received += len(frame) // self._frame_bytes
+                was_quiet = self._ping_at == math.inf
+                self._await_audio()
+                if not was_quiet:
+                    return
+            case Flush(n) if ledger.is_new(n):
+                await session.flush()
+                ledger.count_command(flush=True)
+            case EndAudio(n) if ledger.is_new(n):
+                await session.end()
+                ledger.count_command(flush=False)
+            case Ack(seq):
+                ledger.acknowledge(seq)
+            case Pong() if self._pinged and not session.ended:
+                self._pinged = False  # the client is there, and had no audio on the way
+                await session.cut(Cut("idle"))
+            case KeepAlive():
+                session.keep_alive()
+            case BadMessageError():
+                session.warn(frame)
+        self._changed.notify()

@@ -1,0 +1,283 @@
+"""One client's stream, whatever its protocol: admitted, limited, measured, and finished at shutdown."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Self
+
+import anyio
+import msgspec
+
+from earful.native.arrays import Floats
+from earful.native.errors import EarfulError, EventOverflowError, StreamClosedError
+from earful.native.model import SAMPLE_RATE
+from earful.pipeline.graph import STAGES
+from earful.pipeline.server.backlog import Backlog
+from earful.pipeline.server.errors import IdleError, TooLargeError, error_event
+from earful.pipeline.server.intake import Intake
+from earful.pipeline.signals import Signal
+from earful.stages.context import Pace, Stage
+from earful.stages.events import End, Error, Event, Final, Flushed, Partial
+from earful.stages.messages import Cut
+from earful.stages.options import StreamOptions
+
+if TYPE_CHECKING:
+    from earful.pipeline.server.hub import Hub
+
+log = logging.getLogger("earful")
+
+ARRIVAL_GRAIN = 0.05  # seconds of audio between the notes from which lag is measured
+ARRIVALS_KEPT = 256
+
+
+class Session:
+    """Made by `Hub.session`. Use `run`, or `async with` and `async for`.
+
+    Its events finish with `end`, or with a fatal `error` after the finals of the audio that it took.
+    Iterating never raises: `failure` holds that error. Input after a failure is ignored.
+    """
+
+    def __init__(
+        self,
+        hub: "Hub",
+        protocol: str,
+        options: StreamOptions,
+        pace: Pace,
+        container: bool | None,
+        stages: Sequence[Stage] = STAGES,
+    ) -> None:
+        self.protocol, self.options, self.pace = protocol, options, pace
+        self.failure: EarfulError | None = None
+        self.observers: list[Callable[[Event | None], None]] = []  # each gets every later event, then None
+        self.on_taken: Callable[[], None] = lambda: None
+        self.audio = 0.0  # seconds that have gone into the stream
+        self.ended = False  # takes no more input
+        self._hub, self._settings, self._container = hub, hub.settings, container
+        decoded = msgspec.structs.replace(options, sample_rate=SAMPLE_RATE, channels=1)
+        self._stream = hub.service.stream(decoded, pace, stages=stages)
+        self.id = self._stream.id
+        self._unread: deque[Event] = deque()
+        self._seq = 0
+        self._arrivals: deque[tuple[float, float]] = deque(maxlen=ARRIVALS_KEPT)
+        self._flushed_at: deque[float] = deque()
+        self._input, self._output = Signal(), Signal()
+        self._scope = anyio.CancelScope()
+        self._finished = False
+        self._heard_at = time.monotonic()
+
+    async def __aenter__(self) -> Self:
+        """Raises BusyError if the server cannot take it."""
+        self._hub.enter(self)
+        self.backlog = Backlog(self._settings.max_read_ahead)
+        self._hub.service.tasks.start_soon(self._run)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        """Abandons whatever is unfinished."""
+        self.abort()
+        with anyio.CancelScope(shield=True):
+            await self._output.until(lambda: self._finished)
+        self._hub.leave(self)
+
+    async def run(self, feed: Callable[[], Awaitable[None]], on_event: Callable[[Event], Awaitable[None]]) -> None:
+        """Opens the session, and runs `feed` beside the events until their last.
+
+        The input ends when `feed` returns, and the session fails if it raises an EarfulError.
+        Any other exception, such as a disconnection, abandons the session and is raised as it is.
+        """
+
+        async def feed_and_end() -> None:
+            try:
+                await feed()
+            except EarfulError as error:
+                self.fail(error)
+            await self.end()
+
+        try:
+            async with self, anyio.create_task_group() as tasks:
+                tasks.start_soon(feed_and_end)
+                async for event in self:
+                    with anyio.move_on_after(self._settings.max_idle) as waiting:
+                        await on_event(event)
+                    if waiting.cancelled_caught:
+                        raise ConnectionError("the client reads nothing")
+                tasks.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+    async def send(self, data: bytes) -> None:
+        """Takes bytes split anywhere. Waits while the read-ahead is full."""
+        if self.pace == "file" and self.backlog.written + len(data) > self._settings.max_upload:
+            self.abort(TooLargeError(f"the upload is over the limit of {self._settings.max_upload} bytes"))
+        rest = memoryview(data)
+        while rest and await self._wait_for_room():
+            room = self.backlog.room
+            self.backlog.write(rest[:room])
+            rest = rest[room:]
+            self._input.notify()
+
+    async def flush(self) -> None:
+        await self.cut(Cut("flush"))
+
+    async def cut(self, cut: Cut) -> None:
+        if await self._wait_for_room():
+            self.backlog.cut(cut)
+            self._input.notify()
+            if cut.reason == "flush":
+                self._flushed_at.append(time.monotonic())
+
+    async def end(self) -> None:
+        self._close_input()
+
+    def keep_alive(self) -> None:
+        """Restarts the clock of the idle limit, as any input does."""
+        self._heard_at = time.monotonic()
+
+    def warn(self, error: EarfulError) -> None:
+        """Adds an `error` event that is not fatal."""
+        if not self._scope.cancel_called and not self._finished:
+            self._publish(error_event(error, fatal=False))
+
+    def fail(self, error: EarfulError) -> None:
+        """Finishes the audio taken so far, then reports `error` in place of `end`."""
+        if not self._finished:
+            self.failure = self.failure or error
+            self._close_input()
+
+    def abort(self, error: EarfulError | None = None) -> None:
+        """Stops at once, with no more finals."""
+        if not self._finished and not self._scope.cancel_called:
+            self.failure = error or self.failure
+        self._close_input()
+        self._scope.cancel()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        await self._output.until(lambda: self._unread or self._finished)
+        if not self._unread:
+            raise StopAsyncIteration
+        return self._unread.popleft()
+
+    async def _wait_for_room(self) -> bool:
+        await self._input.until(lambda: self.ended or self.backlog.room)
+        if self.ended and not self.failure:
+            self.warn(StreamClosedError("input after the end of the stream was ignored: open another stream"))
+        self.keep_alive()
+        return not self.ended
+
+    def _close_input(self) -> None:
+        self.ended = True
+        self._input.notify()
+
+    async def _run(self) -> None:
+        opened, last = time.monotonic(), None
+        try:
+            with self._scope:
+                async with self._stream, anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._feed)
+                    last = await self._collect()
+                    self.abort()
+        finally:
+            self._close_input()
+            self.backlog.close()
+            self._hub.admission.release(self)
+            if last := error_event(self.failure) if self.failure else last:
+                self._publish(last)
+            self._finished = True
+            self._output.notify()
+            self._tell_observers(None)
+            outcome = self.failure.code if self.failure else "ended" if last else "abandoned"
+            self._hub.metrics.streams.labels(self.protocol, outcome).inc()
+            lasted = time.monotonic() - opened
+            log.info("%s: %s, %.1f s of audio in %.1f s", self.protocol, outcome, self.audio, lasted)
+
+    async def _feed(self) -> None:
+        intake = Intake(self._take, self._put, self._hub.service.timings)
+        try:
+            if self._container is False:
+                await intake.read_raw(self.options)
+            else:
+                await intake.read_any(None if self._container else self.options, self.pace, self._settings.max_upload)
+        except EarfulError as error:
+            self.fail(error)
+        except Exception:
+            log.exception("reading a stream's audio failed")
+            self.fail(EarfulError("reading the audio failed: see the server's log"))
+        await self._stream.end()
+
+    async def _take(self) -> bytes | Cut | None:
+        backlog, limit = self.backlog, self._settings.max_idle
+        while not self._scope.cancel_called:
+            if (item := backlog.take()) is not None:
+                self.keep_alive()
+                self._input.notify()
+                self.on_taken()
+                return item
+            if self.ended:
+                break
+            patience = self._heard_at + limit - time.monotonic()
+            if patience <= 0:
+                self.fail(IdleError(f"nothing came for {limit:g} s: send audio, or connect again when there is some"))
+            with anyio.move_on_after(patience):
+                await self._input.until(lambda: self.ended or backlog)
+        return None
+
+    async def _put(self, item: Floats | Cut) -> None:
+        with suppress(EarfulError):  # a failed stream says so in its events
+            if isinstance(item, Cut):
+                await self._stream._put(item)
+            elif len(item):
+                seconds = len(item) / SAMPLE_RATE
+                self.audio += seconds
+                self._hub.metrics.audio.labels(self.protocol).inc(seconds)
+                if not self._arrivals or self.audio - self._arrivals[-1][0] >= ARRIVAL_GRAIN:
+                    self._arrivals.append((self.audio, time.monotonic()))
+                await self._stream.send(item)
+
+    async def _collect(self) -> End | None:
+        """Does not wait for the client, so that a slow reader delays neither observers nor measurements."""
+        try:
+            async for event in self._stream:
+                if isinstance(event, End):
+                    return event
+                if self.pace == "live":
+                    self._hub.admission.hear(self, event)
+                    self._measure(event)
+                if not isinstance(event, Error) or not event.fatal:
+                    self._publish(event)
+        except EarfulError as error:
+            self.abort(error)
+        return None
+
+    def _measure(self, event: Event) -> None:
+        now, lag = time.monotonic(), self._hub.metrics.lag
+        match event:
+            case Partial():
+                lag.labels("partial").observe(now - self._arrival(event.audio))
+            case Final(reason="silence"):
+                lag.labels("final").observe(now - self._arrival(event.end + self.options.silence_timeout))
+            case Flushed():
+                lag.labels("flushed").observe(now - self._flushed_at.popleft())
+
+    def _arrival(self, audio: float) -> float:
+        return next((at for heard, at in self._arrivals if heard >= audio), time.monotonic())
+
+    def _publish(self, event: Event) -> None:
+        event = msgspec.structs.replace(event, seq=self._seq)
+        self._seq += 1
+        self._unread.append(event)
+        self._output.notify()
+        self._tell_observers(event)
+        if len(self._unread) >= self._settings.max_unread:
+            self.abort(EventOverflowError(f"{len(self._unread)} events are unread: read events while you send audio"))
+
+    def _tell_observers(self, event: Event | None) -> None:
+        for observer in list(self.observers):
+            try:
+                observer(event)
+            except Exception:
+                log.exception("a stream's observer failed")

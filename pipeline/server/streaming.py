@@ -1,0 +1,61 @@
+"""/v1/stream: Earful's own protocol (see docs/protocol.md)."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+from starlette.websockets import WebSocket
+
+from earful.native.errors import EarfulError, OptionError
+from earful.pipeline.server.access import accept
+from earful.pipeline.server.errors import BadMessageError, close_code, error_event
+from earful.pipeline.server.frames import receive_frame, send_json
+from earful.pipeline.server.hub import hub_of
+from earful.pipeline.server.query import query_values
+from earful.pipeline.server.resume import serve_resumable
+from earful.pipeline.server.session import Session
+from earful.pipeline.wire import EndAudio, Flush
+
+CONTAINERS = ("container", "wav", "webm", "ogg")
+
+
+async def serve_stream(websocket: WebSocket) -> None:
+    """Refuses after the handshake, because a browser shows its page nothing of a failed one."""
+    await accept(websocket)
+    values = query_values(websocket)
+    try:
+        if _pop_flag(values, "resumable") or "resume" in values:
+            return await serve_resumable(websocket, values)
+        container = values.get("encoding") in CONTAINERS
+        if container:
+            del values["encoding"]
+        session = hub_of(websocket).session("stream", values, container=container or None)
+        await session.run(partial(_receive, websocket, session), partial(send_json, websocket))
+        failure = session.failure
+    except EarfulError as error:
+        await send_json(websocket, error_event(error, seq=0))
+        failure = error
+    await (websocket.close(close_code(failure.code), failure.code) if failure else websocket.close())
+
+
+def _pop_flag(values: dict[str, Any], name: str) -> bool:
+    try:
+        return msgspec.convert(values.pop(name, False), bool, strict=False)
+    except msgspec.ValidationError as error:
+        raise OptionError(f"`{name}` must be true or false") from error
+
+
+async def _receive(websocket: WebSocket, session: Session) -> None:
+    """Goes on after `end`, to answer pings and to notice a client that leaves."""
+    while True:
+        match await receive_frame(websocket):
+            case bytes() as audio:
+                await session.send(audio)
+            case Flush():
+                await session.flush()
+            case EndAudio():
+                await session.end()
+            case BadMessageError() as error:
+                session.warn(error)
+            case _:
+                session.keep_alive()
