@@ -1,0 +1,98 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+import speech
+from agents import blocks, no, until
+from speech import FOX, TRAIN, words
+
+import earful
+from earful.demos.agent import __main__ as agent
+from earful.pipeline.graph import STAGES
+
+
+@pytest.fixture
+def questions(monkeypatch):
+    """What `answer` was asked. It answers "no" briefly, and anything else at length."""
+    asked = []
+
+    async def answer(heard):
+        asked.append(words(heard))
+        return "Sorry." if words(heard) == ["no"] else FOX
+
+    monkeypatch.setattr(agent, "answer", answer)
+    return asked
+
+
+def test_it_is_under_100_lines():
+    assert sum(len(path.read_text().splitlines()) for path in Path(agent.__file__).parent.glob("*.py")) < 100
+
+
+async def test_it_answers_a_file_aloud(recognizer, tmp_path):
+    question, reply = speech.write_wav(tmp_path / "question.wav", speech.join(0.2, FOX)), tmp_path / "reply.wav"
+    done = await anyio.run_process([sys.executable, "-m", "earful.demos.agent", "--file", question, "--output", reply])
+    assert [words(line) for line in done.stdout.decode().splitlines()[1:]] == [
+        words(f"you: {FOX}"),
+        words(f"agent: You said: {FOX}"),
+    ]
+    assert words((await recognizer.transcribe(reply)).text)[-5:] == words(FOX)[-5:]
+
+
+def test_a_missing_file_gets_one_line(tmp_path):
+    command = [sys.executable, "-m", "earful.demos.agent", "--file", tmp_path / "absent.wav"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "No such file" in done.stderr
+
+
+async def test_words_stop_it_and_noise_does_not(recognizer, questions):
+    finals, played, stopped = [], [], []
+
+    async def watch(inbox, outbox, context):
+        async for message in inbox:
+            await outbox.send(message)
+            if isinstance(message, earful.Final):
+                finals.append(message)
+
+    async def play(sound):
+        played.append(sound)
+        if len(played) == 1:  # holds the first reply open, however slow the machine
+            try:
+                await anyio.sleep_forever()
+            finally:
+                stopped.append(list(questions))
+
+    async def user():
+        yield speech.join(TRAIN, 1.0)
+        await until(lambda: played)
+        yield speech.join(speech.noise(0.3, -20), 1.0)
+        await until(lambda: len(finals) == 2)
+        await anyio.wait_all_tasks_blocked()
+        assert finals[1].text == "" and not stopped
+        for block in blocks(speech.join(no(), 1.0)):
+            yield block
+
+    await agent.converse(recognizer.stream(stages=(*STAGES, watch), idle_timeout=0), user(), speech._voice(), play)
+    assert stopped == [[words(TRAIN)]]
+    assert questions == [words(TRAIN), ["no"]]
+    assert 0.2 < sum(map(len, played[1:])) / 2 / 22_050 < 1.5, "only the second reply is played after the stop"
+
+
+async def test_speech_before_the_reply_adds_to_the_question(recognizer, monkeypatch):
+    asked = []
+
+    async def think(heard):
+        asked.append(words(heard))
+        if len(asked) == 1:
+            await anyio.sleep_forever()
+        return ""
+
+    async def user():
+        yield speech.join(TRAIN, 1.0)
+        await until(lambda: asked)
+        yield speech.join(FOX)
+
+    monkeypatch.setattr(agent, "answer", think)
+    await agent.converse(recognizer.stream(idle_timeout=0), user(), speech._voice(), play=None)
+    assert asked == [words(TRAIN), words(TRAIN) + words(FOX)]
