@@ -14,8 +14,11 @@ class Signal:
             self._event.set()
         self._event = None
 
+    async def wait(self) -> None:
+        self._event = self._event or anyio.Event()
+        await self._event.wait()
+
     async def until(self, condition: Callable[[], object]) -> None:
         """Returns without yielding if the condition already holds."""
         while not condition():
-            self._event = self._event or anyio.Event()
-            await self._event.wait()
+            await self.wait()

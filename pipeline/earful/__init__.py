@@ -2,13 +2,16 @@
 
 from earful.native.errors import (
     AudioError,
+    BusyError,
     EarfulError,
     EventOverflowError,
     ModelError,
     OptionError,
+    ResumeError,
     StreamClosedError,
 )
 from earful.pipeline.blocking import BlockingRecognizer, BlockingStream
+from earful.pipeline.client import connect
 from earful.pipeline.files import Transcript
 from earful.pipeline.recognizer import Recognizer, transcribe
 from earful.pipeline.stream import Stream
@@ -30,6 +33,7 @@ __all__ = [
     "AudioError",
     "BlockingRecognizer",
     "BlockingStream",
+    "BusyError",
     "EarfulError",
     "EarlyFinal",
     "End",
@@ -43,11 +47,13 @@ __all__ = [
     "Partial",
     "Ready",
     "Recognizer",
+    "ResumeError",
     "SpeechResumed",
     "SpeechStart",
     "Stream",
     "StreamClosedError",
     "Transcript",
     "Word",
+    "connect",
     "transcribe",
 ]

@@ -1,0 +1,134 @@
+"""The client's half of exactly-once delivery. It has no socket, task or clock."""
+
+from collections import deque
+from typing import NamedTuple, get_args
+
+import msgspec
+
+from earful.native.errors import ResumeError
+from earful.pipeline.wire import (
+    Ack,
+    Attached,
+    Bookmark,
+    Control,
+    EndAudio,
+    Flush,
+    KeepAlive,
+    Notice,
+    Ping,
+    Pong,
+    Progress,
+    Refused,
+)
+from earful.stages.events import End, Error, Event, Final, Flushed, SpeechStart
+
+LARGEST_FRAME = 32 << 10
+KNOWN = {kind.__struct_config__.tag: kind for kind in get_args(Event) + get_args(Notice)}
+
+
+class _Envelope(msgspec.Struct):
+    type: str
+    seq: int | None = None
+    finalised: int = 0
+
+
+class _Command(NamedTuple):
+    n: int
+    at: int
+    kind: type[Flush | EndAudio]
+
+
+class Journal:
+    """Keeps audio and commands until the server can no longer need them. Marks are counts of samples."""
+
+    def __init__(self, sample_bytes: int) -> None:
+        self.stream: str | None = None
+        self.attached = False
+        self.complete = False  # the last event has come
+        self.finalised = self.written = 0
+        self._size = sample_bytes
+        self._audio = bytearray()  # from `finalised` to `written`
+        self._commands: deque[_Command] = deque()  # unanswered
+        self._sent = self._limit = self._commands_sent = 0
+        self._seq = self._acknowledged = -1
+        self._flushed = self._turns = self._finals = 0
+        self._reply: Pong | KeepAlive | None = None
+        self._quiet = False  # nothing was sent since the last `progress`
+
+    @property
+    def unsent(self) -> int:
+        return self.written - self._sent
+
+    def write(self, audio: bytes) -> None:
+        """Whole samples."""
+        self._audio += audio
+        self.written += len(audio) // self._size
+
+    def command(self, kind: type[Flush | EndAudio]) -> None:
+        self._commands.append(_Command(self._flushed + len(self._commands) + 1, self.written, kind))
+
+    def detach(self) -> None:
+        self.attached, self._reply = False, None
+
+    def bookmark(self) -> Bookmark | None:
+        """What the next connection must say, unless it is the first."""
+        if self.stream is None:
+            return None
+        return Bookmark(self.stream, self._seq, self.finalised, self._flushed, self._turns, self._finals)
+
+    def receive(self, text: str | bytes) -> Event | Refused | None:
+        """Kinds of event that this release does not know are counted, and left out."""
+        envelope = msgspec.json.decode(text, type=_Envelope)
+        kind = KNOWN.get(envelope.type)
+        message: Event | Notice | None = msgspec.json.decode(text, type=kind) if kind else None
+        if envelope.seq is not None:
+            if envelope.seq != self._seq + 1:
+                raise ResumeError(f"the server sent event {envelope.seq} after {self._seq}")
+            self._seq = envelope.seq
+        if envelope.finalised > self.finalised:
+            del self._audio[: (envelope.finalised - self.finalised) * self._size]
+            self.finalised = envelope.finalised
+        match message:
+            case Attached():
+                self.stream, self.attached, self._acknowledged = message.stream, True, self._seq
+                self._sent, self._commands_sent = message.received, message.commands
+                self._limit = message.received + message.window
+                return None
+            case Progress():
+                self._limit = message.received + message.window
+                self._reply, self._quiet = self._reply or (KeepAlive() if self._quiet else None), True
+                return None
+            case Ping():
+                self._reply = None if self.unsent else Pong()
+                return None
+            case SpeechStart():
+                self._turns += 1
+            case Final():
+                self._finals += 1
+            case Flushed():
+                self._commands.popleft()
+                self._flushed += 1
+            case End() | Error(fatal=True):
+                self.complete = True
+        return message
+
+    def next_frame(self) -> bytes | Control | None:
+        """None until something changes."""
+        if not self.attached:
+            return None
+        if self._acknowledged < self._seq:
+            self._acknowledged = self._seq
+            return Ack(self._seq)
+        if self.complete:
+            return None
+        index = self._commands_sent - self._flushed
+        command = self._commands[index] if index < len(self._commands) else None
+        if command and command.at <= self._sent:
+            self._commands_sent = command.n
+            return command.kind(command.n)
+        end = min(command.at if command else self.written, self._limit, self._sent + LARGEST_FRAME // self._size)
+        if end > self._sent:
+            start, self._sent, self._quiet = self._sent, end, False
+            return bytes(self._audio[(start - self.finalised) * self._size : (end - self.finalised) * self._size])
+        reply, self._reply = self._reply, None
+        return reply

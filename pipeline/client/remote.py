@@ -1,0 +1,259 @@
+"""A stream whose model is on a server."""
+
+import asyncio
+import random
+import time
+from collections import deque
+from contextlib import suppress
+from ssl import SSLContext, SSLEOFError
+from typing import Any, Self
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+import anyio
+import msgspec
+import numpy as np
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, WebSocketException
+
+from earful.native import errors
+from earful.native.errors import BusyError, EarfulError, EventOverflowError, OptionError, ResumeError, StreamClosedError
+from earful.pipeline.client.journal import Journal
+from earful.pipeline.service import EVENT_CAPACITY
+from earful.pipeline.signals import Signal
+from earful.pipeline.wire import EndAudio, Flush, Refused, sample_bytes
+from earful.stages.events import Error, Event
+from earful.stages.options import parse_options
+from earful.stages.pcm import PcmReader, RawAudio
+
+SILENT_SECONDS = 15  # three of the server's heartbeats
+UNSENT_SECONDS = 60  # of audio, before `send` waits: a microphone can run on through a break
+FIRST_DELAY, LONGEST_DELAY = 0.01, 2.0
+SCHEMES = {"ws": "ws", "http": "ws", "wss": "wss", "https": "wss"}
+ERRORS = {kind.code: kind for kind in EarfulError.__subclasses__() if kind.__module__ == errors.__name__}
+
+
+class RemoteStream:
+    """Made by `earful.connect`, and used with `async with`."""
+
+    def __init__(
+        self, url: str, api_key: str | None, ssl: SSLContext | None, patience: float, options: dict[str, Any]
+    ) -> None:
+        try:
+            parts = urlsplit(url if "://" in url else f"ws://{url}")
+            path = parts.path.rstrip("/").removesuffix("/v1/stream") + "/v1/stream"
+            self._url = parts._replace(scheme=SCHEMES[parts.scheme], path=path, query="", fragment="").geturl()
+        except (KeyError, ValueError) as error:
+            raise OptionError("the server's URL must be like ws://localhost:8765") from error
+        given = {name: values if len(values) > 1 else values[0] for name, values in parse_qs(parts.query).items()}
+        api_key = given.pop("api_key", api_key)  # type: ignore[assignment]
+        given |= options
+        self.options = parse_options(given)
+        self._reader = PcmReader(self.options)
+        # Audio travels as mono. Options left out take the server's defaults.
+        self._floats = self.options.encoding == "f32le"
+        wire = msgspec.structs.replace(self.options, channels=1, encoding="f32le" if self._floats else "s16le")
+        names = (*given, "sample_rate", "channels", "encoding")
+        self._query = {name: getattr(wire, name) for name in names} | {"resumable": "true"}
+        self._settings: dict[str, Any] = {"ssl": ssl} if ssl else {}
+        self._settings["additional_headers"] = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._patience = patience
+        self._journal = Journal(sample_bytes(wire))
+        self._unread: deque[Event] = deque()
+        self._changed = Signal()
+        self._task: asyncio.Task[None] | None = None
+        self._scope = anyio.CancelScope()
+        self._failure: EarfulError | None = None
+        self._seq = 0
+        self._ended = self._stopped = False
+
+    @property
+    def id(self) -> str:
+        return self._journal.stream or ""
+
+    async def __aenter__(self) -> Self:
+        if self._task:
+            raise StreamClosedError("a stream can be used once: make another")
+        self._task = asyncio.create_task(self._run())  # in no task group, so any task may close the stream
+        try:
+            await self._changed.until(lambda: self.id or self._stopped)
+            if self._failure and not self.id:
+                raise self._failure
+        except BaseException:
+            await self._close()
+            raise
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Waits for the last events if the stream was ended, and otherwise abandons it."""
+        try:
+            if self._ended and kind is None:
+                await self._changed.until(lambda: self._stopped)
+        finally:
+            await self._close()
+
+    async def send(self, audio: RawAudio) -> None:
+        """Takes bytes in the stream's encoding, or a numpy array. Waits while the server is far behind."""
+        most = UNSENT_SECONDS * self.options.sample_rate
+        await anyio.lowlevel.checkpoint()
+        for samples in self._reader.read(audio):
+            await self._changed.until(lambda: self._journal.unsent < most or self._stopped)
+            self._check_open()
+            wire = samples.astype("<f4") if self._floats else np.rint(samples * 32768).clip(-32768, 32767).astype("<i2")
+            self._journal.write(wire.tobytes())
+            self._changed.notify()
+
+    async def flush(self) -> None:
+        """Ends the open turn now. A `flushed` event follows its final."""
+        self._check_open()
+        self._journal.command(Flush)
+        self._changed.notify()
+
+    async def end(self) -> None:
+        """Says that no audio will follow. The remaining events come, and then `end`."""
+        if self._task and not self._ended:
+            self._ended = True
+            self._journal.command(EndAudio)
+            self._changed.notify()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        """After a fatal `error` event, raises that error, so that it cannot pass for a normal end."""
+        if not self._task:
+            self._check_open()
+        await anyio.lowlevel.checkpoint()
+        await self._changed.until(lambda: self._unread or self._stopped)
+        if self._unread:
+            return self._unread.popleft()
+        raise self._failure or StopAsyncIteration
+
+    def _check_open(self) -> None:
+        if not self._task:
+            raise StreamClosedError("the stream is not open: use it in `async with`")
+        if self._failure or self._ended or self._stopped:
+            raise self._failure or StreamClosedError("the stream has ended: open another")
+
+    async def _close(self) -> None:
+        self._scope.cancel()
+        with anyio.CancelScope(shield=True):
+            await self._changed.until(lambda: self._stopped)
+
+    async def _run(self) -> None:
+        try:
+            with self._scope:
+                await self._stay_connected()
+        except Exception as error:
+            failure = error if isinstance(error, EarfulError) else EarfulError(f"the connection failed: {error!r}")
+            self._failure = failure
+            self._publish(Error(code=failure.code, message=str(failure), fatal=True))
+        finally:
+            self._stopped = True
+            self._changed.notify()
+
+    async def _stay_connected(self) -> None:
+        journal, delay, broke_at = self._journal, 0.0, time.monotonic()
+        while True:
+            problem: Exception
+            try:
+                return await self._converse()
+            except InvalidURI as error:
+                raise OptionError("the server's URL must be like ws://localhost:8765") from error
+            except InvalidStatus as error:
+                problem = _denial(error)
+                if not isinstance(problem, BusyError) or not self.id:
+                    raise problem from None
+            except BusyError as error:
+                if not self.id:
+                    raise
+                problem = error
+            except (OSError, EOFError, WebSocketException) as error:
+                if not self.id and _is_unreachable(error):
+                    raise ResumeError(f"cannot reach {self._url} ({error}): is `earful serve` running?") from error
+                problem = error
+            if journal.complete:
+                return
+            if journal.attached:
+                delay, broke_at = 0.0, time.monotonic()
+            journal.detach()
+            left = broke_at + self._patience - time.monotonic()
+            if left <= 0:
+                raise ResumeError(f"no connection to {self._url} for {self._patience:g} s ({problem})") from problem
+            await anyio.sleep(min(left, getattr(problem, "retry_after", 0) + delay * random.uniform(0.5, 1)))
+            delay = min(LONGEST_DELAY, max(FIRST_DELAY, 2 * delay))
+
+    async def _converse(self) -> None:
+        """Returns after the last event."""
+        mark = self._journal.bookmark()
+        query = urlencode(self._query | (msgspec.structs.asdict(mark) if mark else {}), doseq=True)
+        connection = await connect(
+            f"{self._url}?{query}", compression=None, ping_interval=None, close_timeout=1, **self._settings
+        )
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._write, connection)
+                await self._read(connection)
+        except ExceptionGroup as group:
+            if not isinstance(group.exceptions[0], EventOverflowError):
+                connection.transport.abort()  # a clean close would abandon the stream
+            raise group.exceptions[0] from None
+        finally:
+            with anyio.CancelScope(shield=True):
+                await connection.close()
+
+    async def _read(self, connection: ClientConnection) -> None:
+        while not self._journal.complete:
+            with anyio.fail_after(SILENT_SECONDS):
+                text = await connection.recv()
+            message = self._journal.receive(text)
+            if isinstance(message, Refused):
+                raise _rebuilt(message)
+            if isinstance(message, Error) and message.fatal:
+                self._failure = _rebuilt(message)
+            elif len(self._unread) >= EVENT_CAPACITY:
+                raise EventOverflowError(f"{EVENT_CAPACITY} events are unread: read events while you send audio")
+            if message:
+                self._publish(message)
+            self._changed.notify()
+
+    async def _write(self, connection: ClientConnection) -> None:
+        journal = self._journal
+        with suppress(ConnectionClosed):  # the reader finds that out too, after the messages that did arrive
+            while (frame := journal.next_frame()) is not None or not journal.complete:
+                if frame is None:
+                    await self._changed.wait()
+                elif isinstance(frame, bytes):
+                    self._changed.notify()
+                    await connection.send(frame)
+                else:
+                    await connection.send(msgspec.json.encode(frame), text=True)
+
+    def _publish(self, event: Event) -> None:
+        self._unread.append(msgspec.structs.replace(event, seq=self._seq))
+        self._seq += 1
+
+
+def _rebuilt(error: Error | Refused) -> EarfulError:
+    if error.retry_after is not None:
+        rebuilt: EarfulError = BusyError(error.message, error.retry_after)
+    else:
+        rebuilt = ERRORS.get(error.code, EarfulError)(error.message)
+    rebuilt.code = error.code
+    return rebuilt
+
+
+def _denial(error: InvalidStatus) -> EarfulError:
+    """A proxy in front of a server that is restarting answers 502 or 503."""
+    response = error.response
+    try:
+        refusal = msgspec.json.decode(response.body, type=dict[str, Refused])["error"]
+    except (msgspec.DecodeError, KeyError):
+        refusal = Refused(ResumeError.code, f"the server answered HTTP {response.status_code}: check the URL")
+    passing = response.status_code in (429, 502, 503, 504)
+    return _rebuilt(msgspec.structs.replace(refusal, retry_after=1.0 if passing else None))
+
+
+def _is_unreachable(error: Exception) -> bool:
+    """As against a connection that was made, and broke."""
+    broke = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, SSLEOFError)
+    return isinstance(error, OSError) and not isinstance(error, broke)
