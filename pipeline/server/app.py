@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 
-from earful.pipeline.server import streaming
+from earful.pipeline.server import audience, captions, streaming
 from earful.pipeline.server.guard import Guard
 from earful.pipeline.server.hub import Hub, hub_of
 
@@ -26,11 +26,13 @@ async def metrics(request: Request) -> Response:
 # Anyone may use these.
 OPEN_ROUTES: list[BaseRoute] = [
     Route("/health", health),
+    *captions.OPEN_ROUTES,
 ]
 # These are behind the API key, the Origin check and the limits.
 ROUTES: list[BaseRoute] = [
     Route("/metrics", metrics),
     WebSocketRoute("/v1/stream", streaming.serve_stream),
+    *captions.ROUTES,
 ]
 
 
@@ -39,4 +41,5 @@ def create_app(hub: Hub) -> Starlette:
     app = Starlette(routes=[*OPEN_ROUTES, Mount("", routes=ROUTES, middleware=[Middleware(Guard)])], middleware=[cors])
     app.state.hub = hub
     app.state.resumable = {}
+    app.state.rooms = audience.Rooms()
     return app

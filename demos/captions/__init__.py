@@ -1,0 +1,1 @@
+"""The captions page that `earful serve` has at / (see docs/captions.md)."""

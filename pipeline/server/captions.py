@@ -1,0 +1,80 @@
+"""The captions page (demos/captions), and what it asks of the server."""
+
+from importlib.resources import files
+from typing import Annotated, Literal
+
+import anyio.to_thread
+import msgspec
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import BaseRoute, Route, WebSocketRoute
+
+from earful.pipeline.server import audience
+from earful.pipeline.server.errors import BadMessageError, TooLargeError
+from earful.pipeline.subtitles import SubtitleWriter
+from earful.stages.events import Word
+
+FOLDER = files("earful.demos.captions")
+# Not from `mimetypes`: some Windows machines call .js plain text, which browsers refuse to run.
+MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; media-src blob:; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Access-Control-Allow-Origin": "*",  # so that any page can import the client
+    "Cache-Control": "no-cache",
+}
+LARGEST_TRANSCRIPT = 16 << 20  # bytes: some 20 hours of speech
+LATEST_TIME = 1e7
+
+
+class _Subtitles(msgspec.Struct, frozen=True):
+    format: Literal["srt", "vtt"]
+    turns: list[Annotated[list[Word], msgspec.Meta(max_length=1000)]]
+
+
+def _file_route(path: str, name: str) -> Route:
+    async def send_file(request: Request) -> Response:
+        return Response((FOLDER / name).read_bytes(), headers=HEADERS, media_type=MEDIA_TYPES[name.rpartition(".")[2]])
+
+    return Route(path, send_file)
+
+
+async def check_access(request: Request) -> Response:
+    """A browser hides why a websocket's handshake failed, so the page asks here first."""
+    return Response(status_code=204)
+
+
+async def make_subtitles(request: Request) -> Response:
+    body = bytearray()
+    async for piece in request.stream():
+        body += piece
+        if len(body) > LARGEST_TRANSCRIPT:
+            raise TooLargeError(f"the transcript is over the limit of {LARGEST_TRANSCRIPT} bytes: save it as text")
+    return PlainTextResponse(await anyio.to_thread.run_sync(_render, body))
+
+
+def _render(body: bytearray) -> str:
+    try:
+        wanted = msgspec.json.decode(body, type=_Subtitles)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise BadMessageError(f"bad transcript: {error}") from error
+    if not all(0 <= word.start <= word.end <= LATEST_TIME for turn in wanted.turns for word in turn):
+        raise BadMessageError(f"bad transcript: a word's times must rise, from 0 to {LATEST_TIME:.0f} s")
+    writer = SubtitleWriter(wanted.format)
+    return writer.header + "".join(map(writer.turn, wanted.turns))
+
+
+OPEN_ROUTES: list[BaseRoute] = [
+    _file_route("/", "index.html"),
+    *(
+        _file_route(f"/captions/{file.name}", file.name)
+        for file in FOLDER.iterdir()
+        if file.name.endswith((".css", ".js", ".svg"))
+    ),
+    WebSocketRoute("/captions/watch", audience.watch),
+]
+ROUTES: list[BaseRoute] = [
+    Route("/captions/access", check_access, methods=["POST"]),
+    Route("/captions/subtitles", make_subtitles, methods=["POST"]),
+    WebSocketRoute("/captions/share", audience.share),
+]
