@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 RawAudio = bytes | bytearray | memoryview | Array
 
 LOUDEST_FLOAT = 64  # lossy codecs and mixes overshoot 1, but not by this much
+PIECE_VALUES = 16_000  # samples, over all channels
 SAMPLE_TYPES = {"s16le": "<i2", "f32le": "<f4", "mulaw": "u1", "alaw": "u1"}
 
 
@@ -53,11 +54,12 @@ class PcmReader:
         self._rest = b""
 
     def read(self, audio: RawAudio) -> Iterator[Floats]:
-        """Mono pieces of up to a second, converted one at a time."""
-        frames = self._shape(audio) if isinstance(audio, np.ndarray) else self._unpack(audio)
-        for start in range(0, len(frames), self._options.sample_rate):
-            piece = frames[start : start + self._options.sample_rate]
-            yield to_mono(self._table[piece] if self._table is not None and piece.dtype == np.uint8 else piece)
+        """Mono pieces of up to a second, converted one at a time, so that none holds the event loop for long."""
+        for frames in [self._shape(audio)] if isinstance(audio, np.ndarray) else self._unpack(audio):
+            size = min(self._options.sample_rate, PIECE_VALUES // frames.shape[1])
+            for start in range(0, len(frames), size):
+                piece = frames[start : start + size]
+                yield to_mono(self._table[piece] if self._table is not None and piece.dtype == np.uint8 else piece)
 
     def _shape(self, array: Array) -> Array:
         channels = self._options.channels
@@ -67,11 +69,17 @@ class PcmReader:
             return array.reshape(-1, channels)
         raise AudioError(f"an array of shape {array.shape} is not [time, channels], nor {channels} interleaved")
 
-    def _unpack(self, chunk: bytes | bytearray | memoryview) -> Array:
-        data = b"".join((self._rest, chunk))
-        whole = len(data) - len(data) % (self._type.itemsize * self._options.channels)
-        self._rest = data[whole:]
-        return np.frombuffer(data, self._type, whole // self._type.itemsize).reshape(-1, self._options.channels)
+    def _unpack(self, chunk: bytes | bytearray | memoryview) -> list[Array]:
+        """The frame that the last chunk split, and then the whole frames, which are not copied."""
+        data, width = memoryview(chunk).cast("B"), self._type.itemsize * self._options.channels
+        first = -len(self._rest) % width
+        if len(data) < first:
+            self._rest += data
+            return []
+        last = len(data) - (len(data) - first) % width
+        parts = (self._rest + data[:first], data[first:last])
+        self._rest = bytes(data[last:])
+        return [np.frombuffer(part, self._type).reshape(-1, self._options.channels) for part in parts]
 
 
 class Resampler:
