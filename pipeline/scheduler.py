@@ -9,10 +9,11 @@ import anyio
 import anyio.to_thread
 
 from earful.native.model import Model, Sliced, Step
+from earful.pipeline.capacity import CapacityMeter
 from earful.stages.context import Timings, Urgency
 
 # Seconds that each kind of job may wait. Deadlines, not ranks, so that nothing starves.
-PATIENCE: dict[Urgency, float] = {"final": 0.0, "partial": 0.5, "file": 5.0}
+PATIENCE: dict[Urgency, float] = {"final": 0.0, "partial": 1.0, "file": 1.2}
 # Past about this many frames the products are bound by arithmetic, and a batch only adds delay.
 BATCH_FRAMES = 64
 
@@ -63,10 +64,8 @@ class _Batch:
     jobs: list[Job]
     work: Sliced[list[Any]]
     label: str
-
-    @property
-    def deadline(self) -> float:
-        return min(job.deadline for job in self.jobs)
+    frames: int
+    seconds: float = 0.0
 
     def advance(self) -> list[Any] | None:
         """Runs one slice. After the last, returns each job's output or error."""
@@ -82,7 +81,9 @@ class _Batch:
 class Scheduler:
     def __init__(self, model: Model, timings: Timings) -> None:
         self.model = model
+        self.capacity = CapacityMeter(model)
         self._timings = timings
+        self._files_due = 0.0
         self._waiting: list[Job] = []
         self._batches: list[_Batch] = []
         self._work_arrived = anyio.Event()
@@ -91,11 +92,6 @@ class Scheduler:
     @property
     def idle(self) -> bool:
         return sum(not job.over.is_set() for job in self._waiting) <= 1
-
-    @property
-    def capacity(self) -> int:
-        """Talking streams that this machine can carry, by the work measured so far."""
-        return 16
 
     def submit(self, prepare: Callable[[], Step], urgency: Urgency) -> Job:
         job = Job(prepare, urgency)
@@ -110,9 +106,15 @@ class Scheduler:
                 self._work_arrived = anyio.Event()
                 await self._work_arrived.wait()
                 continue
-            with self._timings.of(batch.label):
-                outputs = await anyio.to_thread.run_sync(batch.advance, limiter=self._worker)
+            start = time.perf_counter()
+            outputs = await anyio.to_thread.run_sync(batch.advance, limiter=self._worker)
+            seconds = time.perf_counter() - start
+            batch.seconds += seconds
+            self._timings.add(batch.label, seconds)
+            if batch.jobs[0].urgency == "file":
+                self._files_due = time.monotonic() + PATIENCE["file"]
             if outputs is not None:
+                self.capacity.note(batch.frames, batch.seconds)
                 self._finish(batch, outputs)
 
     def _finish(self, batch: _Batch, outputs: list[Any]) -> None:
@@ -123,11 +125,15 @@ class Scheduler:
     def _most_urgent(self) -> _Batch | None:
         for batch in [batch for batch in self._batches if all(job.over.is_set() for job in batch.jobs)]:
             self._finish(batch, [None] * len(batch.jobs))
-        self._waiting = sorted((job for job in self._waiting if not job.over.is_set()), key=lambda job: job.deadline)
-        begun = min(self._batches, key=lambda batch: batch.deadline, default=None)
-        if self._waiting and (begun is None or self._waiting[0].deadline < begun.deadline):
+        self._waiting = sorted((job for job in self._waiting if not job.over.is_set()), key=self._due)
+        begun = min(self._batches, key=lambda batch: self._due(*batch.jobs), default=None)
+        if self._waiting and (begun is None or self._due(self._waiting[0]) < self._due(*begun.jobs)):
             return self._begin_batch()
         return begun
+
+    def _due(self, *jobs: Job) -> float:
+        """However many files there are, and however late, they wait again after each slice."""
+        return min(max(job.deadline, self._files_due if job.urgency == "file" else 0) for job in jobs)
 
     def _begin_batch(self) -> _Batch:
         model, urgency = self.model, self._waiting[0].urgency
@@ -142,5 +148,5 @@ class Scheduler:
                 frames += 0 if step.state is None else model.open_frames
         self._waiting = [job for job in self._waiting if not job.started]
         label = "encoder (finals)" if steps[0].state is None else "encoder (live steps)"
-        self._batches.append(batch := _Batch(jobs, model.encode(steps), label))
+        self._batches.append(batch := _Batch(jobs, model.encode(steps), label, frames))
         return batch

@@ -3,14 +3,19 @@
 import math
 import time
 from collections.abc import Hashable
+from functools import partial
+
+import numpy as np
 
 from earful.native.errors import BusyError
+from earful.native.model import Step
 from earful.pipeline.scheduler import Scheduler
 from earful.stages.events import Event, Final, SpeechStart
 
 ALWAYS_ADMITTED = 4  # slow text serves light use better than a refusal
 PAUSE = 10.0  # seconds after its turn for which a stream still counts as talking
 RETRY_AFTER = 5.0
+CALIBRATION_FRAMES = 64
 
 
 class Admission:
@@ -22,12 +27,19 @@ class Admission:
 
     @property
     def capacity(self) -> int:
-        return self._fixed or max(ALWAYS_ADMITTED, self._scheduler.capacity)
+        return self._fixed or max(ALWAYS_ADMITTED, self._scheduler.capacity.streams)
 
     @property
     def talking(self) -> int:
         now = time.monotonic()
         return sum(until > now for until in self._talking_until.values())
+
+    async def calibrate(self) -> None:
+        """Gives the first newcomers a measurement, and a model whose memory is already paged in."""
+        model = self._scheduler.model
+        for frames in (1, *[CALIBRATION_FRAMES] * (0 if self._fixed else 2)):
+            features = np.zeros((frames * model.frame_samples // model.mel.hop, len(model.mel.filters)), np.float32)
+            await self._scheduler.submit(partial(Step, features), "final").result()
 
     def check(self) -> None:
         if (talking := self.talking) >= self.capacity:

@@ -1,0 +1,76 @@
+"""Starts a real `earful serve`, and paces recorded speech to it."""
+
+import asyncio
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import corpus
+import numpy as np
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+BYTES_A_SECOND = 32_000
+
+
+@dataclass
+class Served:
+    process: psutil.Process
+    address: str
+    log: Path
+
+    @property
+    def url(self) -> str:
+        return f"ws://{self.address}/v1/stream"
+
+    @property
+    def megabytes(self) -> float:
+        return float(self.process.memory_info().rss / 1e6)
+
+    def metrics(self, name: str) -> dict[str, float]:
+        """By the values of their labels."""
+        with urllib.request.urlopen(f"http://{self.address}/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return {" ".join(s.labels.values()): s.value for family in families for s in family.samples if s.name == name}
+
+
+@contextmanager
+def serve(*flags: str) -> Iterator[Served]:
+    command = [str(Path(sys.executable).with_name("earful")), "serve", "--port", "0", *flags]
+    with tempfile.NamedTemporaryFile() as output, subprocess.Popen(command, stderr=output) as process:
+        log = Path(output.name)
+        try:
+            while not (found := re.search(r"serving .* on http://(\S+)\n", log.read_text())):
+                if process.poll() is not None:
+                    sys.exit(log.read_text())
+                time.sleep(0.05)
+            yield Served(psutil.Process(process.pid), found[1], log)
+        finally:
+            process.terminate()
+
+
+def read_speech(count: int = 60, longest: float = 30) -> list[bytes]:
+    """A seeded choice of read sentences, as 16 kHz s16le."""
+    clips = [clip for clip in corpus.clips("read") if clip.seconds <= longest]
+    chosen = random.Random(0).sample(clips, min(count, len(clips)))
+    return [(clip.audio().clip(-1, 1) * 32767).astype(np.int16).tobytes() for clip in chosen]
+
+
+def silence(seconds: float) -> bytes:
+    return bytes(2 * round(seconds * BYTES_A_SECOND / 2))
+
+
+async def paced(audio: bytes, frame: float, start: float) -> AsyncIterator[bytes]:
+    """Each frame once a microphone opened at `start`, on the monotonic clock, would have it."""
+    size = len(silence(frame))
+    for at in range(0, len(audio), size):
+        await asyncio.sleep(start + (at + size) / BYTES_A_SECOND - time.monotonic())
+        yield audio[at : at + size]
