@@ -1,6 +1,6 @@
 """Talking streams at once, over real sockets: python bench/load.py 10 20
 
-Each speaker reads sentences with half a second between recordings, so nearly all of the time is speech.
+Each speaker reads sentences with a pause just long enough to end each turn, so nearly all of the time is speech.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from websockets.exceptions import ConnectionClosed
 import earful
 
 EVENTS: msgspec.json.Decoder[earful.Event] = msgspec.json.Decoder(earful.Event)
-SILENCE_TIMEOUT = 0.6
+SILENCE_TIMEOUT, PAUSE = 0.6, 0.8
 
 
 @dataclass
@@ -65,12 +65,18 @@ async def talk(url: str, audio: bytes, frame: float, delay: float, results: Resu
 def script(sentences: list[bytes], seconds: float, seed: int) -> bytes:
     choose, audio = random.Random(seed), b""
     while len(audio) < seconds * BYTES_A_SECOND:
-        audio += choose.choice(sentences) + silence(0.5)
+        audio += choose.choice(sentences) + silence(PAUSE)
     return audio[: len(silence(seconds))]
+
+
+def loop_seconds(server: Served) -> float:
+    main_thread = server.process.threads()[0]
+    return float(main_thread.user_time + main_thread.system_time)
 
 
 async def measure(server: Served, count: int, sentences: list[bytes], arguments: argparse.Namespace) -> None:
     results, before, cpu = Results(), server.metrics("earful_stage_seconds_sum"), time.process_time()
+    loop = loop_seconds(server)
     async with asyncio.TaskGroup() as tasks:
         for index in range(count):
             audio = script(sentences, arguments.seconds, index)
@@ -84,13 +90,10 @@ async def measure(server: Served, count: int, sentences: list[bytes], arguments:
     )
     print("  between partials: median {:.2f} s, p95 {:.2f} s, p99 {:.2f} s".format(*np.percentile(gaps, [50, 95, 99])))
     for name, lags in (("last word", finals), ("silence timeout", finals - SILENCE_TIMEOUT)):
-        print(
-            f"  {name} to final: median {np.median(lags):.2f} s, p95 {np.percentile(lags, 95):.2f} s ({len(lags)} turns)"
-        )
-    capacity = server.metrics("earful_capacity_streams")[""]
-    print(
-        f"  capacity {capacity:.0f}, server {server.megabytes:.0f} MB, generator {time.process_time() - cpu:.1f} CPU s"
-    )
+        median, p95 = np.percentile(lags, [50, 95])
+        print(f"  {name} to final: median {median:.2f} s, p95 {p95:.2f} s ({len(lags)} turns)")
+    print(f"  capacity {server.metrics('earful_capacity_streams')['']:.0f}, server {server.megabytes:.0f} MB")
+    print(f"  CPU: event loop {loop_seconds(server) - loop:.1f} s, generator {time.process_time() - cpu:.1f} s")
     after = server.metrics("earful_stage_seconds_sum")
     print("  work:", ", ".join(f"{stage} {total - before.get(stage, 0):.1f} s" for stage, total in after.items()))
 
@@ -102,7 +105,7 @@ def main() -> None:
     parser.add_argument("--frame", type=float, default=0.02, help="seconds of audio in a message")
     parser.add_argument("--ramp", type=float, default=2, help="seconds over which the streams join")
     arguments, flags = parser.parse_known_args()
-    sentences = read_speech()
+    sentences = read_speech(40)
     with serve(*flags) as server:
         print(f"{corpus.cpu_name()}; capacity at start {server.metrics('earful_capacity_streams')['']:.0f}")
         for count in arguments.streams:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("earful")
 
+GATHER = 0.1  # seconds
 ARRIVAL_GRAIN = 0.05  # seconds of audio between the notes from which lag is measured
 ARRIVALS_KEPT = 256
 
@@ -62,7 +63,7 @@ class Session:
         self._seq = 0
         self._arrivals: deque[tuple[float, float]] = deque(maxlen=ARRIVALS_KEPT)
         self._flushed_at: deque[float] = deque()
-        self._input, self._output = Signal(), Signal()
+        self._input, self._urgent, self._output = Signal(), Signal(), Signal()
         self._scope = anyio.CancelScope()
         self._finished = False
         self._heard_at = time.monotonic()
@@ -124,6 +125,7 @@ class Session:
     async def cut(self, cut: Cut) -> None:
         if await self._wait_for_room():
             self.backlog.cut(cut)
+            self._urgent.notify()
             self._input.notify()
             if cut.reason == "flush":
                 self._flushed_at.append(time.monotonic())
@@ -171,6 +173,7 @@ class Session:
 
     def _close_input(self) -> None:
         self.ended = True
+        self._urgent.notify()
         self._input.notify()
 
     async def _run(self) -> None:
@@ -219,11 +222,16 @@ class Session:
                 return item
             if self.ended:
                 break
+            if not self._hub.service.scheduler.idle:
+                # Steps are queuing anyway, and each trip through the stages takes a core from the model.
+                with anyio.move_on_after(GATHER):
+                    await self._urgent.wait()
             patience = self._heard_at + limit - time.monotonic()
             if patience <= 0:
                 self.fail(IdleError(f"nothing came for {limit:g} s: send audio, or connect again when there is some"))
-            with anyio.move_on_after(patience):
-                await self._input.until(lambda: self.ended or backlog)
+            if not backlog and not self.ended:
+                with anyio.move_on_after(patience):
+                    await self._input.wait()
         return None
 
     async def _put(self, item: Floats | Cut) -> None:
