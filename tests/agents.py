@@ -26,6 +26,17 @@ def no():
     return audio[loud[0] :][: speech.RATE // 4] * 0.5
 
 
+def recorded():
+    """Two people's sentences with a third's lone digit between them, as (audio, words). It needs the corpus."""
+    import corpus
+
+    if not corpus.FOLDER.exists():
+        pytest.skip("the recorded speech is absent")
+    first, second = sorted(corpus.clips("volunteers"), key=lambda clip: clip.seconds)[:2]
+    clips = (first, corpus.clips("words")[0], second)
+    return [(clip.audio(), speech.words(clip.text)) for clip in clips]
+
+
 def blocks(audio, rate=speech.RATE):
     """16-bit PCM, 20 ms at a time."""
     data, size = speech.pcm(audio if rate == speech.RATE else speech.at_rate(audio, rate)), rate // 25

@@ -17,7 +17,7 @@ from earful.stages.media import Media
 from earful.stages.microphone import Microphone
 from earful.stages.pcm import RawAudio
 
-VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+VOICES, VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 Play = Callable[[bytes], Awaitable[object]]
 
 
@@ -68,7 +68,7 @@ async def as_spoken(media: Media) -> AsyncIterator[RawAudio]:
 async def main(file: str | None, output: str | None) -> None:
     with ExitStack() as stack:
         source = Media(stack.enter_context(open_audio(file))) if file else Microphone()
-        voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")))
+        voice = PiperVoice.load(hf_hub_download(VOICES, VOICE), hf_hub_download(VOICES, f"{VOICE}.json"))
         if output:
             recording = stack.enter_context(wave.open(output, "wb"))
             recording.setparams((1, 2, voice.config.sample_rate, 0, "NONE", ""))

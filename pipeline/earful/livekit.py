@@ -1,0 +1,184 @@
+"""Earful as an STT plugin for LiveKit Agents. It needs the `livekit` extra; see docs/agents.md."""
+
+import asyncio
+import secrets
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+from livekit import rtc
+from livekit.agents import APIConnectionError, APIConnectOptions, LanguageCode, stt, utils
+from livekit.agents.stt import SpeechEventType
+from livekit.agents.types import DEFAULT_API_CONNECT_OPTIONS, NOT_GIVEN, NotGivenOr, TimedString
+
+from earful.native.errors import EarfulError
+from earful.pipeline.agents.link import Link, Source, is_permanent
+from earful.pipeline.agents.speech import Update
+from earful.pipeline.recognizer import PathLike
+from earful.stages.events import Final, SpeechStart, Word
+from earful.stages.options import parse_options
+
+__all__ = ["STT"]
+
+TEXT_EVENTS = {
+    "interim": SpeechEventType.INTERIM_TRANSCRIPT,
+    "early": SpeechEventType.PREFLIGHT_TRANSCRIPT,
+    "resumed": SpeechEventType.INTERIM_TRANSCRIPT,  # which LiveKit takes to withdraw a preflight transcript
+    "flushed": SpeechEventType.FINAL_TRANSCRIPT,  # empty: commit_user_turn() waits for one
+}
+
+
+class STT(stt.STT[Any]):
+    """Runs `model` in this process, one copy for all sessions, or uses the server at `url`.
+
+    `language` only labels the transcripts. `options` are those of `Recognizer.stream`.
+    """
+
+    def __init__(
+        self,
+        model: PathLike | None = None,
+        *,
+        url: str | None = None,
+        api_key: str | None = None,
+        device: str = "auto",
+        threads: int | None = None,
+        language: str = "en",
+        **options: Any,
+    ) -> None:
+        self._source = Source(model, url, api_key, device, threads, options)
+        self._language = language
+        self._own_hotwords = self._source.options.hotwords
+        capabilities = stt.STTCapabilities(
+            streaming=True,
+            interim_results=self._source.options.partials,
+            aligned_transcript="word",
+            keyterms=True,
+            manual_flush=True,
+        )
+        super().__init__(capabilities=capabilities)
+
+    @property
+    def model(self) -> str:
+        return self._source.name
+
+    @property
+    def provider(self) -> str:
+        return "Earful"
+
+    def prewarm(self) -> None:
+        """Starts to load the model, and returns at once. It needs no event loop."""
+        self._source.prewarm()
+
+    def stream(
+        self, *, language: NotGivenOr[str] = NOT_GIVEN, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
+    ) -> stt.RecognizeStream:
+        return _Stream(self, conn_options, self._source, LanguageCode(language or self._language))
+
+    async def _recognize_impl(
+        self, buffer: utils.AudioBuffer, *, language: NotGivenOr[str] = NOT_GIVEN, conn_options: APIConnectOptions
+    ) -> stt.SpeechEvent:
+        link = Link(self._source, needs_words=True)
+        for frame in buffer if isinstance(buffer, list) else [buffer]:
+            link.send(bytes(frame.data), frame.sample_rate, frame.num_channels)
+        link.end()
+        try:
+            finals = [update.event async for update, _ in link.updates() if update.kind == "final"]
+        except EarfulError as error:
+            raise _api_error(error) from error
+        words = [word for final in finals if isinstance(final, Final) for word in final.words]
+        transcript = _transcript(words, LanguageCode(language or self._language), 0)
+        return stt.SpeechEvent(SpeechEventType.FINAL_TRANSCRIPT, alternatives=[transcript])
+
+    def _update_session_keyterms(self, keyterms: list[str]) -> None:
+        hotwords = tuple(dict.fromkeys([*self._own_hotwords, *keyterms]))
+        self._source.options = parse_options(msgspec.structs.asdict(self._source.options) | {"hotwords": hotwords})
+
+
+class _Stream(stt.RecognizeStream):
+    def __init__(self, owner: STT, conn_options: APIConnectOptions, source: Source, language: LanguageCode) -> None:
+        super().__init__(stt=owner, conn_options=conn_options)
+        self._source, self._language = source, language
+        self._id = secrets.token_hex(8)
+        self._unreported = 0.0  # seconds of audio
+        # No frames come during a mute, so the audio's clock falls behind LiveKit's, which is the wall's.
+        self._behind = self._behind_in_turn = 0.0
+
+    async def _run(self) -> None:
+        link = Link(self._source, needs_words=False)
+        sender = asyncio.create_task(self._send(link))
+        try:
+            async with aclosing(link.updates()) as updates:
+                async for update, origin in updates:
+                    for event in self._translate(update, origin):
+                        event.request_id = self._id
+                        self._event_ch.send_nowait(event)
+            await sender
+            self._event_ch.send_nowait(self._usage())
+        except EarfulError as error:
+            raise _api_error(error) from error
+        finally:
+            await utils.aio.cancel_and_wait(sender)
+
+    async def _send(self, link: Link) -> None:
+        sent = 0.0
+        try:
+            async for frame in self._input_ch:
+                if isinstance(frame, rtc.AudioFrame):
+                    link.send(bytes(frame.data), frame.sample_rate, frame.num_channels)
+                    sent += frame.duration
+                    self._unreported += frame.duration
+                    self._behind = max(0, time.time() - self.start_time - sent)
+                else:
+                    link.flush()
+        finally:
+            link.end()
+
+    def _translate(self, update: Update, origin: float) -> Iterator[stt.SpeechEvent]:
+        event = update.event
+        if update.kind == "start":
+            self._behind_in_turn = self._behind
+        shift = origin + self._behind_in_turn
+
+        def wall_time(seconds: float) -> float:
+            return min(time.time(), self.start_time + shift + seconds)
+
+        match update.kind:
+            case "start":
+                self._mark_provider_progress()
+                start = wall_time(event.start) if isinstance(event, SpeechStart) else None
+                yield stt.SpeechEvent(SpeechEventType.START_OF_SPEECH, speech_start_time=start)
+            case "final" if isinstance(event, Final):
+                transcript = _transcript(event.words, self._language, self.start_time_offset + shift)
+                yield stt.SpeechEvent(SpeechEventType.FINAL_TRANSCRIPT, alternatives=[transcript])
+            case "stop":
+                end = wall_time(event.end) if isinstance(event, Final) else None
+                yield stt.SpeechEvent(SpeechEventType.END_OF_SPEECH, speech_end_time=end)
+                yield self._usage()
+            case kind:
+                yield stt.SpeechEvent(TEXT_EVENTS[kind], alternatives=[stt.SpeechData(self._language, update.text)])
+
+    def _usage(self) -> stt.SpeechEvent:
+        usage, self._unreported = stt.RecognitionUsage(self._unreported), 0.0
+        return stt.SpeechEvent(SpeechEventType.RECOGNITION_USAGE, self._id, recognition_usage=usage)
+
+
+def _transcript(words: Sequence[Word], language: LanguageCode, offset: float) -> stt.SpeechData:
+    if not words:
+        return stt.SpeechData(language, "")
+    return stt.SpeechData(
+        language,
+        " ".join(word.text for word in words),
+        start_time=words[0].start + offset,
+        end_time=words[-1].end + offset,
+        confidence=statistics.fmean(word.confidence for word in words),
+        words=[
+            TimedString(word.text, word.start + offset, word.end + offset, word.confidence, offset) for word in words
+        ],
+    )
+
+
+def _api_error(error: EarfulError) -> APIConnectionError:
+    return APIConnectionError(f"Earful: {error}", retryable=not is_permanent(error))

@@ -1,0 +1,46 @@
+"""Whatever a stream's turns do, frameworks get paired starts and stops, with every text once between them."""
+
+import re
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from earful import EarlyFinal, Final, Flushed, Partial, SpeechResumed, SpeechStart
+from earful.pipeline.agents.speech import Speech
+
+texts = st.sampled_from(["", "yes", "no thanks"])
+reasons = st.sampled_from(["silence", "length", "flush", "idle"])
+turns = st.lists(st.tuples(st.lists(texts, max_size=3), st.booleans(), texts, reasons, st.booleans()), max_size=6)
+
+
+def events_of(plan):
+    started = -1
+    for turn, (tentatives, withdrawn, text, reason, overlaps) in enumerate(plan):
+        if started < turn:
+            yield SpeechStart(turn=turn, start=0)
+        for tentative in tentatives:
+            yield Partial(turn=turn, append="", words=(), tentative=tentative, audio=0)
+        if withdrawn:
+            yield EarlyFinal(turn=turn, text="maybe", audio=0)
+            yield SpeechResumed(turn=turn, audio=0)
+        if overlaps and reason != "flush" and turn + 1 < len(plan):
+            yield SpeechStart(turn=(started := turn + 1), start=0)
+        yield Final(turn=turn, text=text, start=0, end=0, words=(), reason=reason, revised=False)
+        if reason == "flush":
+            yield Flushed(audio=0)
+
+
+@given(turns, st.booleans())
+def test_updates_keep_their_order(plan, needs_words):
+    speech = Speech(needs_words=needs_words)
+    updates = [*(update for event in events_of(plan) for update in speech.hear(event)), *speech.stop()]
+    kinds = "".join(f"{update.kind} " for update in updates)
+    assert re.fullmatch(r"(start ((interim|early resumed|final) )*stop |flushed )*", kinds)
+    assert [update.text for update in updates if update.kind == "final"] == [turn[2] for turn in plan if turn[2]]
+    assert kinds.count("flushed") == sum(reason == "flush" and not text for _, _, text, reason, _ in plan)
+    shown = ""
+    for update in updates:
+        shown = update.text if update.kind in ("interim", "early") else "" if update.kind == "final" else shown
+        assert not (update.kind == "stop" and shown), "an interim text is left on show"
+    if needs_words:
+        assert "start stop" not in kinds
