@@ -27,6 +27,7 @@ class Listing(NamedTuple):
     revision: str
     files: tuple[PinnedFile, ...]
     summary: str
+    languages: tuple[str, ...] = ("en",)
 
 
 DEFAULT_MODEL = "granite"
@@ -45,6 +46,7 @@ MODELS = {
             ),
         ),
         "Granite Speech 5 TurboCTC, 470M parameters; checked with the published weights",
+        ("en", "fr", "de", "es", "pt", "it", "ja"),
     ),
 }
 
@@ -58,6 +60,12 @@ class _Kind(msgspec.Struct):
 
 def cache_folder() -> Path:
     return Path(os.environ.get("EARFUL_CACHE") or platformdirs.user_cache_dir("earful"))
+
+
+def languages_of(name: str) -> tuple[str, ...]:
+    """ISO 639-1 codes. A folder does not state its own, so it gets those of all the known models."""
+    named = [listing for key, listing in MODELS.items() if name in (key, listing.repository.split("/")[1])]
+    return tuple(dict.fromkeys(code for listing in named or MODELS.values() for code in listing.languages))
 
 
 def converted_path(model: str, precision: kernels.Precision) -> Path:

@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from earful.native.errors import OptionError
@@ -46,6 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--tls-cert", metavar="FILE", help="a PEM certificate chain: serve https and wss")
     parser.add_argument("--tls-key", metavar="FILE", help="its private key, if that is in another file")
+    parser.add_argument("--wyoming-port", type=int, metavar="PORT", help="also serve Home Assistant, usually on 10300")
+    parser.add_argument(
+        "--wyoming-host", metavar="HOST", help="default: --host, but 127.0.0.1 with API keys, which Wyoming cannot send"
+    )
     add_stream_arguments(parser)
     limits = parser.add_argument_group("limits")
     for name, (kind, metavar, text) in LIMITS.items():
@@ -81,12 +86,18 @@ async def run(arguments: argparse.Namespace) -> int:
         **{name: getattr(arguments, name) for name in LIMITS},
     )
     tls = load_tls(settings)
-    with bind(settings.host, settings.port) as listener:  # fails before a long download
+    if arguments.wyoming_port == settings.port != 0:
+        raise OptionError("--wyoming-port must differ from --port")
+    wyoming_host = arguments.wyoming_host or (Settings.host if settings.keys else settings.host)
+    with (
+        bind(settings.host, settings.port) as listener,  # fails before a long download
+        nullcontext() if arguments.wyoming_port is None else bind(wyoming_host, arguments.wyoming_port) as wyoming,
+    ):
         if not settings.keys and not listener.getsockname()[0].startswith(("127.", "::1")):
             logging.getLogger("earful").warning("anyone who can reach this port may use it: set EARFUL_API_KEY")
         async with load_service(arguments) as service:
             start = time.perf_counter()
-            audio = await serve(service, settings, listener, tls)
+            audio = await serve(service, settings, listener, tls, wyoming)
             if arguments.stats:
                 print_stats(service, audio, time.perf_counter() - start)
     return 0

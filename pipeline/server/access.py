@@ -5,7 +5,7 @@ import hmac
 import ipaddress
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
@@ -58,10 +58,11 @@ class Access:
             raise OriginError("pages from this origin may not use the server: set an API key, or --allow-origin")
 
 
-async def accept(websocket: WebSocket) -> None:
+async def accept(websocket: WebSocket, headers: Iterable[tuple[bytes, bytes]] = ()) -> None:
     """A browser that offers subprotocols, to carry its key, hangs up unless one of them is chosen."""
     offered = websocket.scope["subprotocols"]
-    await websocket.accept(next((name for name in offered if name.lower() in (*SCHEMES, "realtime")), None))
+    chosen = next((name for name in offered if name.lower() in (*SCHEMES, "realtime")), None)
+    await websocket.accept(chosen, list(headers))
 
 
 def _digest(key: str) -> bytes:

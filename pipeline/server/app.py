@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 
 from earful.pipeline.server import audience, captions, streaming
+from earful.pipeline.server.compat import deepgram, openai, realtime
 from earful.pipeline.server.guard import Guard
 from earful.pipeline.server.hub import Hub, hub_of
 
@@ -32,6 +33,14 @@ OPEN_ROUTES: list[BaseRoute] = [
 ROUTES: list[BaseRoute] = [
     Route("/metrics", metrics),
     WebSocketRoute("/v1/stream", streaming.serve_stream),
+    Route("/v1/models", openai.models),
+    Route("/v1/models/{name:path}", openai.model),
+    Route("/v1/audio/transcriptions", openai.transcriptions, methods=["POST"]),
+    Route("/v1/audio/transcriptions/live", openai.live_transcriptions, methods=["POST", "PUT"]),
+    Route("/v1/audio/translations", openai.translations, methods=["POST"]),
+    WebSocketRoute("/v1/realtime", realtime.serve_realtime),
+    Route("/v1/listen", deepgram.listen, methods=["POST"]),
+    WebSocketRoute("/v1/listen", deepgram.listen_live),
     *captions.ROUTES,
 ]
 

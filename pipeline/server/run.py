@@ -13,6 +13,7 @@ import uvicorn
 
 from earful.native.errors import OptionError
 from earful.pipeline.server.app import create_app
+from earful.pipeline.server.compat.wyoming import serve_wyoming
 from earful.pipeline.server.hub import Hub
 from earful.pipeline.server.settings import Settings
 from earful.pipeline.service import Service
@@ -60,9 +61,16 @@ def load_tls(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
-async def serve(service: Service, settings: Settings, listener: socket.socket, tls: ssl.SSLContext | None) -> float:
+async def serve(
+    service: Service,
+    settings: Settings,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    wyoming: socket.socket | None = None,
+) -> float:
     """Returns the seconds of audio that it took."""
     hub = Hub(service, settings)
+    await hub.admission.calibrate()
     config = uvicorn.Config(
         create_app(hub),
         ws="websockets-sansio",
@@ -91,6 +99,10 @@ async def serve(service: Service, settings: Settings, listener: socket.socket, t
         server.should_exit = True
 
     async with anyio.create_task_group() as tasks:
+        if wyoming:
+            wyoming.listen(config.backlog)
+            log.info("Wyoming on port %d of %s, with no API key or TLS", *wyoming.getsockname()[1::-1])
+            tasks.start_soon(serve_wyoming, hub, wyoming)
         tasks.start_soon(stop_on_signal)
         await server.serve([listener])
         tasks.cancel_scope.cancel()

@@ -1,0 +1,1 @@
+"""Other services' protocols, as translations of our events (see docs/compatibility.md)."""

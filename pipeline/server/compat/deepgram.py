@@ -1,0 +1,242 @@
+"""/v1/listen: Deepgram's live and pre-recorded endpoints."""
+
+import hashlib
+import logging
+import math
+import re
+import time
+import uuid
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import anyio
+import msgspec
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse, Response
+from starlette.websockets import WebSocket
+
+from earful.native.errors import EarfulError, OptionError
+from earful.pipeline.server.access import accept
+from earful.pipeline.server.compat.deepgram_results import LiveOptions, LiveResults, alternative, paragraphs, utterances
+from earful.pipeline.server.compat.parameters import Json, Parameters, raw_headers
+from earful.pipeline.server.compat.sockets import Outbox, decode, receive
+from earful.pipeline.server.compat.transcripts import transcribe_upload
+from earful.pipeline.server.errors import BadMessageError, close_code, error_response
+from earful.pipeline.server.hub import hub_of
+from earful.pipeline.server.session import Session
+from earful.stages.context import Pace
+from earful.stages.events import End, Error, Event
+
+log = logging.getLogger("earful")
+
+RAW_ENCODINGS = {"linear16": "s16le", "linear32": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
+CONTAINED_ENCODINGS = ("", "flac", "opus", "ogg-opus")
+Duration = Annotated[float, msgspec.Meta(ge=0)]
+LULL = 0.1  # seconds with no event, after which a stream between turns has seen the audio that it was given
+
+
+class ClientMessage(msgspec.Struct):
+    type: str
+
+
+class _Call:
+    """What live and pre-recorded requests share."""
+
+    def __init__(self, connection: HTTPConnection) -> None:
+        self.id = str(uuid.uuid4())
+        self.parameters = Parameters("deepgram", connection.query_params.multi_items())
+        self.digest = hashlib.sha256()
+        self._hub = hub_of(connection)
+        self._created = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        self._echoed: Json = {}
+        name = self._hub.service.name
+        self.model_uuid = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+        self.model_info = {"name": name, "version": "", "arch": "earful"}
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"dg-request-id": self.id} | self.parameters.headers
+
+    def session(self, pace: Pace, options: Json) -> Session:
+        """Reads the options that are left."""
+        parameters = self.parameters
+        parameters.refuse("redact", "the transcript would hold what you want removed")
+        parameters.refuse("callback", "the server calls no other; read the response")
+        parameters.accept("model", "version", "tier", "mip_opt_out", "no_delay", "filler_words")
+        parameters.language(self._hub.service.name, "language", "language_hint")
+        parameters.expect("keyterm")
+        parameters.expect("keywords", self._keywords())
+        extra = dict(pair.partition(":")[::2] for pair in parameters.strings("extra"))
+        self._echoed = {name: value for name, value in (("tags", parameters.strings("tag")), ("extra", extra)) if value}
+        layout = self._layout(pace)
+        if layout.get("channels") == 1:
+            parameters.accept("multichannel")
+        parameters.refuse("multichannel", "channels are mixed into one; send each as its own request")
+        self._hub.check_room(pace)
+        return self._hub.session("deepgram", options | layout | parameters.finish(), pace, container=not layout or None)
+
+    def metadata(self, seconds: float) -> Json:
+        warnings = self.parameters.warnings.items()
+        return {
+            "transaction_key": "deprecated",
+            "request_id": self.id,
+            "sha256": self.digest.hexdigest(),
+            "created": self._created,
+            "duration": round(seconds, 3),
+            "channels": 1,
+            "models": [self.model_uuid],
+            "model_info": {self.model_uuid: self.model_info},
+            "warnings": [{"parameter": name, "type": "unsupported", "message": text} for name, text in warnings],
+            **self._echoed,
+        }
+
+    def refusal(self, error: EarfulError) -> Response:
+        ours = error_response(error)
+        headers = {"dg-request-id": self.id, "dg-error": str(error).encode("unicode_escape").decode()}
+        headers |= {name: value for name, value in ours.headers.items() if name == "retry-after"}
+        body = {"err_code": error.code, "err_msg": str(error), "request_id": self.id}
+        return JSONResponse(body, ours.status_code, headers)
+
+    def _layout(self, pace: Pace) -> Json:
+        """Empty for a container, which states its own."""
+        parameters = self.parameters
+        encoding = parameters.get("encoding", str, "")
+        rate, channels = parameters.get("sample_rate", int, 0), parameters.get("channels", int, 1)
+        if encoding in CONTAINED_ENCODINGS:
+            return {}
+        if encoding not in RAW_ENCODINGS:
+            raise OptionError(f"this `encoding` is not supported: use {', '.join(RAW_ENCODINGS)} or a container")
+        if not rate and pace == "live":
+            raise OptionError("`encoding` needs `sample_rate`")
+        return {"encoding": RAW_ENCODINGS[encoding], "sample_rate": rate, "channels": channels} if rate else {}
+
+    def _keywords(self) -> list[str]:
+        words = []
+        for keyword in self.parameters.strings("keywords"):
+            word, *boost = re.split(r":(-?[\d.]+)$", keyword)
+            if boost:
+                self.parameters.warn(
+                    "keywords", "has no intensifiers: all weigh the same, and negative ones are dropped"
+                )
+            if not boost or not boost[0].startswith("-"):
+                words.append(word)
+        return words
+
+
+async def listen(request: Request) -> Response:
+    call = _Call(request)
+    parameters = call.parameters
+
+    async def chunks() -> AsyncIterator[bytes]:
+        async for chunk in request.stream():
+            call.digest.update(chunk)
+            yield chunk
+
+    try:
+        if request.headers.get("content-type", "").startswith("application/json"):
+            raise OptionError("`url` is not supported: the server fetches nothing; send the audio as the body")
+        with_paragraphs = parameters.flag("smart_format") | parameters.flag("paragraphs")
+        punctuate = parameters.flag("punctuate") or with_paragraphs
+        with_utterances, pause = parameters.flag("utterances"), parameters.get("utt_split", Duration, 0.8)
+        session = call.session("file", {})
+        transcript = await transcribe_upload(request, session, chunks())
+    except EarfulError as error:
+        return call.refusal(error)
+    best = alternative(transcript.words, punctuate) | (
+        {"paragraphs": paragraphs(transcript)} if with_paragraphs else {}
+    )
+    results: Json = {"channels": [{"alternatives": [best]}]}
+    if with_utterances:
+        results["utterances"] = utterances(transcript, pause, punctuate)
+    return JSONResponse({"metadata": call.metadata(session.audio), "results": results}, headers=call.headers)
+
+
+async def listen_live(websocket: WebSocket) -> None:
+    call = _Call(websocket)
+    try:
+        live = _Live(websocket, call)
+    except EarfulError as error:
+        if isinstance(error, OptionError):
+            log.warning("deepgram: refused: %a", str(error))  # the SDK hides a refusal's reason
+        return await websocket.send_denial_response(call.refusal(error))
+    await accept(websocket, raw_headers(call.headers))
+    await live.run()
+
+
+class _Live:
+    def __init__(self, websocket: WebSocket, call: _Call) -> None:
+        self._websocket, self._call, self._outbox = websocket, call, Outbox(websocket)
+        parameters = call.parameters
+        endpointing: float | str = parameters.get("endpointing", Duration | Literal["true", "false"], "true")
+        gap: float = parameters.get("utterance_end_ms", Duration, 0)
+        self._options = LiveOptions(
+            punctuate=parameters.flag("punctuate") | parameters.flag("smart_format"),
+            interim_results=parameters.flag("interim_results"),
+            endpointing=endpointing != "false",
+            vad_events=parameters.flag("vad_events"),
+            utterance_end=gap / 1000 or None,
+        )
+        options: Json = {"partials": self._options.interim_results}
+        if not isinstance(endpointing, str):
+            options["silence_timeout"] = parameters.silence("endpointing", endpointing)
+        self._session = call.session("live", options)
+        metadata = {"request_id": call.id, "model_info": call.model_info, "model_uuid": call.model_uuid}
+        self._results = LiveResults(self._options, metadata)
+        self._event_at = 0.0
+
+    async def run(self) -> None:
+        try:
+            await self._session.run(self._feed, self._on_event)
+            failure = self._session.failure
+        except EarfulError as error:
+            failure = error
+        if failure:
+            await self._complain(failure.code, str(failure))
+        await (self._websocket.close(close_code(failure.code), failure.code) if failure else self._websocket.close())
+
+    async def _on_event(self, event: Event) -> None:
+        self._event_at = math.inf
+        await self._outbox.send(self._results.translate(event))
+        self._event_at = time.monotonic()
+        if isinstance(event, End):
+            await self._outbox.send([{"type": "Metadata"} | self._call.metadata(event.audio)])
+        elif isinstance(event, Error) and not event.fatal:
+            await self._complain(event.code, event.message)
+
+    async def _feed(self) -> None:
+        """Silence makes no events, so this also watches the audio's clock for the end of an utterance."""
+        while True:
+            frame = None
+            with anyio.move_on_after(LULL if self._options.utterance_end else None):
+                frame = await receive(self._websocket)
+            if time.monotonic() - self._event_at >= LULL:
+                await self._outbox.send(self._results.reach(self._session.audio))
+            if isinstance(frame, str):
+                try:
+                    await self._control(decode(frame, ClientMessage).type)
+                except BadMessageError as error:
+                    await self._complain("SchemaError", str(error))
+            elif frame:
+                self._call.digest.update(frame)
+                await self._session.send(frame)
+            elif frame is not None:  # the older way to close
+                await self._session.end()
+
+    async def _control(self, kind: str) -> None:
+        match kind:
+            case "KeepAlive":
+                self._session.keep_alive()
+            case "Finalize":
+                await self._session.flush()
+            case "CloseStream":
+                await self._session.end()
+            case "Configure":
+                reason = "`Configure` is not supported: connect again with the new options"
+                failure = {"code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED", "description": reason}
+                await self._outbox.send([{"type": "ConfigureFailure", "request_id": self._call.id} | failure])
+            case _:
+                raise BadMessageError(f"{kind[:64]!r} is not a message: use KeepAlive, Finalize or CloseStream")
+
+    async def _complain(self, variant: str, description: str) -> None:
+        await self._outbox.send([{"type": "Error", "variant": variant, "description": description}])

@@ -1,0 +1,128 @@
+"""Turns our events into Deepgram's results. It has no socket, task or clock."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from earful.pipeline.files import Transcript
+from earful.pipeline.server.compat.parameters import Json
+from earful.pipeline.server.compat.transcripts import bare, sentences, split
+from earful.stages.events import End, Event, Final, Flushed, Partial, SpeechStart, Word
+
+CHANNEL = [0, 1]  # the first of one
+
+
+def alternative(words: Sequence[Word], punctuate: bool) -> Json:
+    entries = [
+        {"word": bare(word.text).lower(), "start": word.start, "end": word.end, "confidence": word.confidence}
+        | ({"punctuated_word": word.text} if punctuate else {})
+        for word in words
+    ]
+    known = [word.confidence for word in words if word.confidence]
+    return {
+        "transcript": " ".join(word.text if punctuate else bare(word.text).lower() for word in words),
+        "confidence": round(fmean(known or [0]), 3),
+        "words": entries,
+    }
+
+
+def paragraphs(transcript: Transcript) -> Json:
+    """One for each turn."""
+    entries = [
+        {
+            "sentences": [
+                {"text": " ".join(word.text for word in words)} | _span(words) for words in sentences(turn.words)
+            ],
+            "num_words": len(turn.words),
+        }
+        | _span(turn.words)
+        for turn in transcript.turns
+    ]
+    return {"transcript": "\n" + "\n\n".join(turn.text for turn in transcript.turns), "paragraphs": entries}
+
+
+def utterances(transcript: Transcript, pause: float, punctuate: bool) -> list[Json]:
+    return [
+        {"id": str(uuid.uuid4()), "channel": 0} | _span(words) | alternative(words, punctuate)
+        for words in split(transcript.words, lambda last, following: following.start - last.end >= pause)
+    ]
+
+
+def _span(words: Sequence[Word]) -> Json:
+    return {"start": words[0].start, "end": words[-1].end}
+
+
+@dataclass(frozen=True)
+class LiveOptions:
+    punctuate: bool
+    interim_results: bool
+    endpointing: bool
+    vad_events: bool
+    utterance_end: float | None  # seconds
+
+
+class LiveResults:
+    """A turn is one Deepgram segment: its interim results replace each other, and its final replaces them."""
+
+    def __init__(self, options: LiveOptions, metadata: Json) -> None:
+        self._options, self._metadata = options, metadata
+        self._open: dict[int, tuple[float, list[Word]]] = {}  # each turn's start and settled words
+        self._last_word_end: float | None = None  # of an utterance that has not been closed
+        self._finalized = False
+
+    def translate(self, event: Event) -> Iterator[Json]:
+        match event:
+            case SpeechStart():
+                yield from self.reach(event.start)
+                self._open[event.turn] = (event.start, [])
+                if self._options.vad_events:
+                    yield {"type": "SpeechStarted", "channel": CHANNEL, "timestamp": event.start}
+            case Partial() if self._options.interim_results:
+                start, settled = self._open[event.turn]
+                settled += event.words
+                guessed = _spread(event.tentative.split(), settled[-1].end if settled else start, event.audio)
+                yield self._results([*settled, *guessed], start, event.audio, is_final=False)
+            case Final():
+                start, _ = self._open.pop(event.turn)
+                self._finalized = event.reason == "flush"
+                paused = self._options.endpointing and event.reason != "length"
+                flags = {"speech_final": paused, "from_finalize": self._finalized}
+                yield self._results(event.words, start, event.end, is_final=True, **flags)
+                if event.words:
+                    self._last_word_end = event.end
+                yield from self.reach(event.end)
+            case Flushed():
+                if not self._finalized:  # Pipecat waits for an answer even when no turn was open
+                    yield self._results((), event.audio, event.audio, is_final=True, from_finalize=True)
+                self._finalized = False
+                yield from self.reach(event.audio)
+            case End():
+                yield from self.reach(event.audio)
+
+    def reach(self, seconds: float) -> Iterator[Json]:
+        """Says that all speech that starts before `seconds` has been reported."""
+        gap, end = self._options.utterance_end, self._last_word_end
+        if gap is not None and end is not None and not self._open and seconds >= end + gap:
+            self._last_word_end = None
+            yield {"type": "UtteranceEnd", "channel": CHANNEL, "last_word_end": end}
+
+    def _results(self, words: Sequence[Word], start: float, end: float, **flags: bool) -> Json:
+        start = min(start, words[0].start) if words else start
+        return {
+            "type": "Results",
+            "channel_index": CHANNEL,
+            "start": start,
+            "duration": round(max(0, end - start), 3),
+            "speech_final": False,
+            "from_finalize": False,
+            **flags,
+            "channel": {"alternatives": [alternative(words, self._options.punctuate)]},
+            "metadata": self._metadata,
+        }
+
+
+def _spread(texts: Sequence[str], start: float, end: float) -> list[Word]:
+    """Tentative words have no times or confidence yet, but Deepgram's clients need both."""
+    each = max(0, end - start) / max(1, len(texts))
+    return [Word(text, round(start + n * each, 3), round(start + (n + 1) * each, 3), 0) for n, text in enumerate(texts)]

@@ -1,0 +1,252 @@
+"""OpenAI's HTTP endpoints, and audio.cpp's live variant of them."""
+
+import math
+import zlib
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
+from statistics import fmean
+
+import anyio
+import msgspec
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from earful.native.errors import OptionError
+from earful.pipeline.files import Transcript
+from earful.pipeline.server.compat.parameters import Json, Parameters, raw_headers
+from earful.pipeline.server.compat.transcripts import RunningText, bare, run_upload, sentences, transcribe_upload
+from earful.pipeline.server.errors import BadMessageError, IdleError, http_status
+from earful.pipeline.server.hub import hub_of
+from earful.pipeline.server.session import Session
+from earful.pipeline.subtitles import SubtitleWriter
+from earful.stages.events import End, Error, Event, Ready, Word
+from earful.stages.options import MOST_HOTWORDS, Encoding
+
+FORMATS = ("json", "text", "srt", "vtt", "verbose_json")
+CHUNK = 256 << 10
+FORM_LIMITS = {"max_files": 1, "max_fields": 2 * MOST_HOTWORDS, "max_part_size": 32 << 10}
+LEAST_CONFIDENCE = 0.0005  # confidences are rounded, and JSON has no infinity
+
+
+async def models(request: Request) -> Response:
+    return JSONResponse({"object": "list", "data": [_model(request)]})
+
+
+async def model(request: Request) -> Response:
+    """Every name stands for the loaded model."""
+    return JSONResponse(_model(request))
+
+
+async def translations(request: Request) -> Response:
+    raise OptionError("`translations` is not supported: use /v1/audio/transcriptions")
+
+
+async def transcriptions(request: Request) -> Response:
+    hub = hub_of(request)
+    hub.check_room("file")
+    form = await _read_form(request)
+    try:
+        if not isinstance(file := form.get("file"), UploadFile):
+            raise OptionError("`file` is missing: send the audio as a file in the form")
+        fields = [(name, value) for name, value in form.multi_items() if name != "file"]
+        parameters = Parameters("openai", [*request.query_params.multi_items(), *fields])
+        kind = parameters.get("response_format", str, "json")
+        if kind not in FORMATS:
+            raise OptionError(f"this `response_format` is not supported: use one of {', '.join(FORMATS)}")
+        streamed = parameters.flag("stream")
+        if streamed and kind not in ("json", "text"):
+            raise OptionError(f"`stream` is not supported with the `response_format` {kind}: use json")
+        detail = parameters.strings("timestamp_granularities") if kind == "verbose_json" else []
+        if not {"word", "segment"}.issuperset(detail):
+            raise OptionError("`timestamp_granularities` may hold only word and segment")
+        with_logprobs = (streamed or kind == "json") and wants_logprobs(parameters)
+        language = read_hints(parameters, hub.service.name)
+        parameters.accept("chunking_strategy", "chunking_strategy[type]")  # we always split at pauses
+        session = hub.session("openai", parameters.finish(), "file", container=True)
+        if streamed:
+            return _EventStream(request, session, _chunks(file), parameters, with_logprobs, form)
+        transcript = await transcribe_upload(request, session, _chunks(file))
+    except BaseException:
+        await _close(form)
+        raise
+    await _close(form)
+    if kind == "text":
+        return PlainTextResponse(transcript.text + "\n", headers=parameters.headers)
+    if kind in ("srt", "vtt"):
+        writer = SubtitleWriter("srt" if kind == "srt" else "vtt")
+        cues = "".join(writer.turn(turn.words) for turn in transcript.turns)
+        return PlainTextResponse(writer.header + cues, headers=parameters.headers)
+    body: Json = {"text": transcript.text, "usage": usage(session.audio)}
+    if kind == "verbose_json":
+        body |= _verbose(transcript, session.audio, language, "word" in detail)
+    return JSONResponse(body | logprobs(transcript.words, with_logprobs), headers=parameters.headers)
+
+
+async def live_transcriptions(request: Request) -> Response:
+    hub = hub_of(request)
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise BadMessageError("the body must be the audio itself: send a form to /v1/audio/transcriptions")
+    parameters = Parameters("openai", request.query_params.multi_items())
+    layout = {
+        "sample_rate": parameters.get("sample_rate", int, 16_000),
+        "channels": parameters.get("channels", int, 1),
+        "encoding": parameters.get("sample_format", Encoding, "s16le"),
+    }
+    with_logprobs = wants_logprobs(parameters)
+    read_hints(parameters, hub.service.name)
+    parameters.accept("stream")
+    session = hub.session("openai", parameters.finish() | layout | {"partials": True})
+    return _EventStream(request, session, request.stream(), parameters, with_logprobs)
+
+
+def read_hints(parameters: Parameters, model: str) -> str | None:
+    """Reads what all OpenAI's endpoints take, and returns the language."""
+    parameters.accept("model")
+    parameters.expect("keywords")
+    parameters.expect_prompt("prompt")
+    return parameters.language(model, "language", "languages")
+
+
+def wants_logprobs(parameters: Parameters) -> bool:
+    included = [name.rpartition(".")[2] == "logprobs" for name in parameters.strings("include")]
+    if not all(included):
+        parameters.warn("include", "supports only logprobs")
+    return any(included)
+
+
+def logprobs(words: Sequence[Word], wanted: bool) -> Json:
+    """One for each word, where OpenAI has one for each token."""
+    entries = ({"token": word.text, "bytes": list(word.text.encode()), "logprob": _logprob(word)} for word in words)
+    return {"logprobs": list(entries)} if wanted else {}
+
+
+def usage(seconds: float) -> Json:
+    return {"type": "duration", "seconds": round(seconds, 3)}
+
+
+def error_body(code: str, message: str) -> Json:
+    kind = "server_error" if http_status(code) >= 500 else "invalid_request_error"
+    return {"type": "error", "error": {"type": kind, "code": code, "message": message}}
+
+
+class _EventStream(Response):
+    """Starlette's own streaming response would swallow a request body that is still arriving."""
+
+    def __init__(
+        self,
+        request: Request,
+        session: Session,
+        chunks: AsyncIterable[bytes],
+        parameters: Parameters,
+        with_logprobs: bool,
+        form: FormData | None = None,
+    ) -> None:
+        self._request, self._session, self._chunks, self._form = request, session, chunks, form
+        self._with_logprobs = with_logprobs
+        self._text = RunningText()
+        fixed = {"content-type": "text/event-stream", "cache-control": "no-store", "x-accel-buffering": "no"}
+        self.raw_headers = raw_headers(fixed | parameters.headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def on_event(event: Event) -> None:
+            nonlocal started
+            body = b"".join(b"data: %s\n\n" % message for message in self._translate(event))
+            if not started:
+                # A file's answer waits for its first text, so that a bad file gets a status. A live one cannot.
+                if self._session.failure and isinstance(event, Error):
+                    raise self._session.failure
+                if not body and not (isinstance(event, Ready) and self._session.pace == "live"):
+                    return
+                await anyio.lowlevel.checkpoint()  # the first read of the body sends `100 Continue`
+                await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+                started = True
+            if body:
+                await send({"type": "http.response.body", "body": body, "more_body": True})
+
+        try:
+            await run_upload(self._request, self._session, self._chunks, on_event)
+        finally:
+            await _close(self._form or FormData())
+        await send({"type": "http.response.body"})
+
+    def _translate(self, event: Event) -> list[bytes]:
+        delta, words = self._text.add(event)
+        if delta:
+            message = {"type": "transcript.text.delta", "delta": delta}
+            return [msgspec.json.encode(message | logprobs(words, self._with_logprobs))]
+        if isinstance(event, End):
+            transcript = self._text.transcript
+            message = {"type": "transcript.text.done", "text": transcript.text}
+            return [msgspec.json.encode(message | logprobs(transcript.words, self._with_logprobs)), b"[DONE]"]
+        if isinstance(event, Error) and event.fatal:
+            return [msgspec.json.encode(error_body(event.code, event.message))]
+        return []
+
+
+async def _read_form(request: Request) -> FormData:
+    """The file goes to disk first, because its options may follow it."""
+    patience = hub_of(request).settings.max_idle
+
+    async def body() -> AsyncGenerator[bytes]:
+        chunks = request.stream()
+        while True:
+            with anyio.fail_after(patience):
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise BadMessageError("the body must be multipart/form-data, with the audio as `file`")
+    try:
+        return await MultiPartParser(request.headers, body(), **FORM_LIMITS).parse()
+    except MultiPartException as error:
+        raise BadMessageError(f"the form cannot be read: {error.message}") from error
+    except TimeoutError as error:
+        raise IdleError(f"the upload stalled for {patience:g} s: send it again") from error
+
+
+async def _close(form: FormData) -> None:
+    with anyio.CancelScope(shield=True):
+        await form.close()
+
+
+async def _chunks(file: UploadFile) -> AsyncIterator[bytes]:
+    while chunk := await file.read(CHUNK):
+        yield chunk
+
+
+def _model(request: Request) -> Json:
+    return {"id": hub_of(request).service.name, "object": "model", "created": 0, "owned_by": "earful"}
+
+
+def _logprob(word: Word) -> float:
+    return round(math.log(max(word.confidence, LEAST_CONFIDENCE)), 4)
+
+
+def _verbose(transcript: Transcript, seconds: float, language: str | None, with_words: bool) -> Json:
+    pieces = (words for turn in transcript.turns for words in sentences(turn.words))
+    segments = [_segment(number, words) for number, words in enumerate(pieces)]
+    body = {"task": "transcribe", "language": language or "", "duration": round(seconds, 3), "segments": segments}
+    words = ({"word": bare(word.text), "start": word.start, "end": word.end} for word in transcript.words)
+    return body | ({"words": list(words)} if with_words else {})
+
+
+def _segment(number: int, words: Sequence[Word]) -> Json:
+    text = "".join(f" {word.text}" for word in words)  # Whisper's segments join with no separator
+    return {
+        "id": number,
+        "seek": 0,
+        "start": words[0].start,
+        "end": words[-1].end,
+        "text": text,
+        "tokens": [],
+        "temperature": 0.0,
+        "avg_logprob": round(fmean(map(_logprob, words)), 4),
+        "compression_ratio": round(len(text.encode()) / len(zlib.compress(text.encode())), 3),
+        "no_speech_prob": 0.0,
+    }

@@ -1,0 +1,142 @@
+"""Reads another service's options, and keeps a warning for each one that is not honoured."""
+
+import functools
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from earful.native.catalog import languages_of
+from earful.native.errors import OptionError
+from earful.pipeline.server.access import KEY_PARAMETERS
+from earful.stages.options import LONGEST_HOTWORD, MOST_HOTWORDS, StreamOptions
+
+log = logging.getLogger("earful")
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+OFF: tuple[object, ...] = (None, False, "", "false", "False", "0", "0.0", [], {})
+# Each protocol has its own words for the rest.
+OWN_OPTIONS = set(StreamOptions.__struct_fields__) - {"sample_rate", "channels", "encoding", "partials", "hotwords"}
+MOST_WARNINGS = 32
+# Less than this is a gap between words, and cutting there costs accuracy.
+SHORTEST_SILENCE, LONGEST_SILENCE = 0.3, 10.0
+LISTED_WORDS = 3  # a longer piece of a prompt is prose
+LONGEST_PROMPT = 20_000
+
+
+class Parameters:
+    """Reading an option takes it. Call `finish` last, to warn of the ones that are left."""
+
+    def __init__(self, protocol: str, items: Iterable[tuple[str, Any]]) -> None:
+        self.warnings: dict[str, str] = {}
+        self._protocol = protocol
+        self._hotwords: list[str] = []
+        self._values: dict[str, list[Any]] = {}
+        for name, value in items:
+            if value is not None and name not in KEY_PARAMETERS:
+                self._values.setdefault(name.removesuffix("[]"), []).extend(value if type(value) is list else [value])
+
+    def get(self, name: str, kind: Any, default: T) -> T:
+        values = self._values.pop(name, ())
+        return self._convert(name, values[-1], kind) if values and values[-1] != "" else default
+
+    def flag(self, name: str) -> bool:
+        return self.get(name, bool, False)
+
+    def strings(self, name: str) -> list[str]:
+        return [self._convert(name, value, str) for value in self._values.pop(name, ())]
+
+    def accept(self, *names: str) -> None:
+        """For options that are already true of us, or that mean nothing to a local server."""
+        for name in names:
+            self._values.pop(name, None)
+
+    def refuse(self, name: str, reason: str) -> None:
+        if any(value not in OFF for value in self._values.pop(name, ())):
+            raise OptionError(f"`{name}` is not supported: {reason}")
+
+    def warn(self, name: str, message: str) -> None:
+        """The name may be a client's own text, and goes into a header and the log."""
+        if len(self.warnings) < MOST_WARNINGS:
+            name = re.sub(r"[^\w.\[\]-]", "?", name[:64], flags=re.ASCII)
+            self.warnings[name] = f"`{name}` {message}"
+            _log_once(self._protocol, self.warnings[name])
+
+    def language(self, model: str, *names: str) -> str | None:
+        """The first one asked for. No model takes it as a hint."""
+        asked = [(name, tag) for name in names for tag in self.strings(name) if tag]
+        for name, tag in asked:
+            if re.split("[-_]", tag.lower())[0] not in (*languages_of(model), "multi", "auto"):
+                self.warn(name, f"is not one that the model knows ({', '.join(languages_of(model))})")
+        return asked[0][1] if asked else None
+
+    def silence(self, name: str, milliseconds: float) -> float:
+        seconds = min(max(SHORTEST_SILENCE, milliseconds / 1000), LONGEST_SILENCE)
+        if seconds != milliseconds / 1000:
+            self.warn(name, f"is out of range: using {seconds * 1000:g} ms")
+        return seconds
+
+    def expect(self, name: str, phrases: Iterable[str] | None = None) -> None:
+        """Makes hotwords of an option's values, or of `phrases` that were found in them."""
+        for phrase in filter(None, map(str.strip, self.strings(name) if phrases is None else phrases)):
+            if len(phrase) > LONGEST_HOTWORD or len(self._hotwords) == MOST_HOTWORDS:
+                self.warn(name, f"is used in part: up to {MOST_HOTWORDS} phrases of {LONGEST_HOTWORD} characters")
+            else:
+                self._hotwords.append(phrase)
+
+    def expect_prompt(self, name: str) -> None:
+        if prompt := self.get(name, str, "").strip():
+            if len(prompt) > LONGEST_PROMPT:
+                raise OptionError(f"`{name}` is over the limit of {LONGEST_PROMPT} characters")
+            phrases = list(prompt_phrases(prompt))
+            self.expect(name, phrases)
+            if not phrases:
+                self.warn(name, "has no effect: only names and listed terms are taken from it")
+
+    def finish(self) -> Json:
+        """The stream options that were given under our own names, and the hotwords."""
+        self.expect("hotwords")
+        options = {name: self._values.pop(name)[-1] for name in OWN_OPTIONS if self._values.get(name)}
+        for name, values in self._values.items():
+            if any(value not in OFF for value in values):
+                self.warn(name, "is not supported, and has no effect")
+        return options | ({"hotwords": list(dict.fromkeys(self._hotwords))} if self._hotwords else {})
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"earful-warnings": "; ".join(self.warnings.values())} if self.warnings else {}
+
+    def _convert(self, name: str, value: Any, kind: Any) -> Any:
+        try:
+            return msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise OptionError(f"bad `{name}`: {str(error)[:120]}") from error
+
+
+def prompt_phrases(prompt: str) -> Iterator[str]:
+    """The items of a list, and the names in prose."""
+    for piece in re.split(r"[,;:\n\u3001\u3002]|[.?!](?=\s|$)", prompt):
+        words = [word for word in (word.strip("\"'()\u201c\u201d.") for word in piece.split()) if word]
+        words = words[1:] if words[:1] in (["and"], ["or"]) else words
+        if len(words) > LISTED_WORDS:
+            marked = " ".join(word if _is_name(word, not index) else "\n" for index, word in enumerate(words))
+            yield from filter(None, map(str.strip, marked.split("\n")))
+        elif words:
+            yield " ".join(words)
+
+
+def _is_name(word: str, is_first: bool) -> bool:
+    return word.partition("'")[0] != "I" and any(map(str.isupper, word[is_first:]))
+
+
+def raw_headers(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+@functools.lru_cache(maxsize=1024)
+def _log_once(protocol: str, warning: str) -> None:
+    log.warning("%s: %s", protocol, warning)

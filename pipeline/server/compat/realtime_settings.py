@@ -1,0 +1,87 @@
+"""A Realtime session's settings, and the stream options that they mean."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+import msgspec
+
+from earful.native.errors import OptionError
+from earful.pipeline.server.compat.openai import read_hints, wants_logprobs
+from earful.pipeline.server.compat.parameters import Json, Parameters
+from earful.pipeline.server.compat.transcripts import PATIENT
+
+ENCODINGS = {"audio/pcm": ("s16le", 24_000), "audio/pcmu": ("mulaw", 8000), "audio/pcma": ("alaw", 8000)}
+BETA_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
+BETA_NAMES = {
+    "input_audio_transcription": "transcription",
+    "input_audio_noise_reduction": "noise_reduction",
+    "turn_detection": "turn_detection",
+}
+SILENCE_BY_EAGERNESS = {"low": 1.2, "medium": 0.6, "auto": 0.6, "high": 0.4}
+DEFAULT_SILENCE_MS = 500
+
+
+class SessionSettings(msgspec.Struct, frozen=True):
+    """As the client gave them."""
+
+    format: Json = msgspec.field(default_factory=lambda: {"type": "audio/pcm", "rate": 24_000})
+    transcription: Json | None = None
+    noise_reduction: Json | None = None
+    turn_detection: Json | None = msgspec.field(default_factory=lambda: {"type": "server_vad"})
+    include: list[str] | None = None
+
+    def updated(self, session: Json) -> tuple[Self, Json]:
+        """Takes the current shape or the beta's. Also returns the fields that are none of ours."""
+        rest = dict(session)
+        if rest.pop("type", "transcription") != "transcription":
+            raise OptionError("this `session.type` is not supported: use transcription")
+        try:
+            audio = msgspec.convert(rest.pop("audio", None) or {}, Json)
+            changes = msgspec.convert(audio.pop("input", None) or {}, Json)
+            changes |= {new: rest.pop(old) for old, new in BETA_NAMES.items() if old in rest}
+            changes |= {"include": rest.pop("include")} if "include" in rest else {}
+            if beta_format := msgspec.convert(rest.pop("input_audio_format", None) or "", str):
+                changes["format"] = {"type": BETA_FORMATS.get(beta_format, beta_format)}
+            if isinstance(transcription := changes.get("transcription"), dict):
+                changes["transcription"] = (self.transcription or {}) | transcription
+                if str(transcription.get("model")).startswith("gpt-live-transcribe"):  # as OpenAI does
+                    changes.setdefault("turn_detection", None)
+            settings = msgspec.convert(msgspec.structs.asdict(self) | changes, type(self))
+        except msgspec.ValidationError as error:
+            raise OptionError(f"bad `session`: {error}".replace("$.", "")) from error
+        return settings, rest | audio | {name: changes[name] for name in changes if name not in self.__struct_fields__}
+
+    def read(self, model: str, others: Iterable[tuple[str, Any]]) -> tuple[Json, bool, list[str]]:
+        """The stream options, whether log probabilities are wanted, and the warnings."""
+        items = [*others, ("include", self.include), ("noise_reduction", self.noise_reduction)]
+        items += (self.transcription or {}).items()
+        for group, values in (("format", self.format), ("turn_detection", self.turn_detection or {})):
+            items += [(f"{group}.{name}", value) for name, value in values.items()]
+        parameters = Parameters("openai-realtime", items)
+        parameters.accept("intent")
+        read_hints(parameters, model)
+        kind = parameters.get("format.type", str, "audio/pcm")
+        if kind not in ENCODINGS:
+            raise OptionError(f"this `format.type` is not supported: use one of {', '.join(ENCODINGS)}")
+        encoding, rate = ENCODINGS[kind]
+        options = {"encoding": encoding, "sample_rate": parameters.get("format.rate", int, rate), "partials": True}
+        options |= PATIENT if self.turn_detection is None else _turn_options(parameters)
+        with_logprobs = wants_logprobs(parameters)
+        return options | parameters.finish(), with_logprobs, list(parameters.warnings.values())
+
+    def describe(self, beta: bool) -> Json:
+        fields = msgspec.structs.asdict(self)
+        body = {"object": "realtime.transcription_session", "include": fields.pop("include")}
+        if not beta:
+            return body | {"type": "transcription", "audio": {"input": fields}}
+        name = next(old for old, new in BETA_FORMATS.items() if new == (self.format.get("type") or "audio/pcm"))
+        return body | {"input_audio_format": name} | {old: fields[new] for old, new in BETA_NAMES.items()}
+
+
+def _turn_options(parameters: Parameters) -> Json:
+    parameters.accept("turn_detection.create_response", "turn_detection.interrupt_response")
+    if parameters.get("turn_detection.type", Literal["server_vad", "semantic_vad"], "server_vad") == "semantic_vad":
+        eagerness = parameters.get("turn_detection.eagerness", Literal["low", "medium", "high", "auto"], "auto")
+        return {"turn_taking": "words", "silence_timeout": SILENCE_BY_EAGERNESS[eagerness]}
+    name = "turn_detection.silence_duration_ms"
+    return {"silence_timeout": parameters.silence(name, parameters.get(name, float, DEFAULT_SILENCE_MS))}
