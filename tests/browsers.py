@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from playwright.sync_api import expect, sync_playwright
 
 INSECURE_HOST = "captions.test"  # plain HTTP by any name but localhost is an insecure origin
-PATIENCE = 90_000
+SHARED_TAB = "Player"  # the title of the tab that is chosen when a page asks for one
+PATIENCE = 60_000
 
 expect.set_options(timeout=PATIENCE)
 
@@ -22,11 +23,14 @@ def chromium(microphone):
     flags = [
         "--use-fake-device-for-media-stream=device-count=2",
         f"--use-file-for-fake-audio-capture={microphone}%noloop",
+        f"--auto-select-tab-capture-source-by-title={SHARED_TAB}",
+        "--disable-audio-output",
         "--deny-permission-prompts",
         f"--host-resolver-rules=MAP {INSECURE_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--no-proxy-server",
     ]
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=flags) as browser:
+    settings = {"executable_path": program, "args": flags, "ignore_default_args": ["--mute-audio"]}
+    with sync_playwright() as playwright, playwright.chromium.launch(**settings) as browser:
         yield browser
 
 
@@ -38,6 +42,7 @@ class Relay:
         self.allowances = iter(())
         self.cuts = 0
         self._sockets = []
+        self._stalled = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -47,6 +52,10 @@ class Relay:
         self.target = target
         while self._sockets:
             _hang_up(self._sockets.pop())
+
+    def stall(self):
+        """Present connections stay open and carry nothing more, as when Wi-Fi fades."""
+        self._stalled.update(self._sockets)
 
     def close(self):
         self.switch(None)
@@ -69,7 +78,8 @@ class Relay:
     def _pass(self, source, sink, allowance):
         with suppress(OSError):
             while allowance and (data := source.recv(min(allowance, 65536))):
-                sink.sendall(data)
+                if source not in self._stalled:
+                    sink.sendall(data)
                 allowance -= len(data)
         self.cuts += not allowance
         _hang_up(source)

@@ -24,15 +24,17 @@ export function follow(link) {
   }
 
   let caughtUp = false;
-  let fading;
+  let fading, newest;
   setStatus("waiting", "Connecting");
   lifeline("watch", {
     protocols: ["watch", token],
     onMessage({ live, lines }) {
-      // The first message is history: a screen reader does not read it out, and an overlay shows only speech.
-      const fresh = caughtUp ? lines : lines.filter((line) => live && !line.done);
+      // A connection's first message is history: a screen reader does not read it out, and an overlay skips the old.
+      const silent = root.classList.contains("silent");
+      const fresh = lines.filter((line) => caughtUp || (silent ? live && !line.done : line.id >= newest));
       if (overlay && fresh.length) {
-        if (root.classList.contains("silent")) transcript.clear();
+        if (silent) transcript.clear();
+        newest = fresh.at(-1).id;
         root.classList.remove("silent");
         clearTimeout(fading);
         fading = setTimeout(() => root.classList.add("silent"), setting("hold", 6) * 1000);

@@ -112,7 +112,7 @@ function setUpKeys() {
     if (document.querySelector("dialog[open]") || event.target.matches(event.key === " " ? "button, select" : "select")) return;
     const name = { " ": "Space", "+": "Plus" }[event.key] ?? event.key.toUpperCase();
     const button = document.querySelector(`[aria-keyshortcuts~="${CSS.escape(name)}"]`);
-    if (!button || (button.closest(".presenter") && root.dataset.role !== "presenter")) return;
+    if (!button || button.hidden || (button.closest(".presenter") && root.dataset.role !== "presenter")) return;
     event.preventDefault();
     button.click();
   });

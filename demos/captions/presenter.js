@@ -2,6 +2,7 @@
 
 import { apiKey, post } from "./access.js";
 import { connect } from "./earful.js";
+import { Floating } from "./floating.js";
 import { Gauges } from "./gauges.js";
 import { $, datedName, download, keepAwake, root, setProblem, setStatus, setUpPage, stored } from "./page.js";
 import { Sharing } from "./sharing.js";
@@ -9,16 +10,19 @@ import { INSECURE, openFile, openMicrophone, openTab } from "./sources.js";
 import { Transcript } from "./transcript.js";
 
 const PATIENCE = 300; // seconds of a broken connection through which sound is kept
+const WORTH_SAVING = 500; // unsaved characters, past which leaving the page asks first
 
-let transcript, sharing;
+let transcript, sharing, floating;
 let running = false;
 let stop; // what the main button does during a run
 let clock = 0; // seconds of sound in the transcript's earlier runs
 let fileName;
+let savedLength = 0;
 
 export function present() {
   transcript = new Transcript();
   sharing = new Sharing();
+  floating = new Floating();
   setUpPage(transcript, (format) => save(format).catch((error) => setProblem(error.message)));
   setUpSources();
   setUpDropping();
@@ -26,7 +30,9 @@ export function present() {
   $("clear").onclick = () => confirm("Clear the transcript?") && clear();
   $("hotwords").value = stored.get("hotwords") ?? "";
   $("hotwords").oninput = () => stored.set("hotwords", $("hotwords").value);
-  addEventListener("beforeunload", (event) => running && event.preventDefault());
+  addEventListener("beforeunload", (event) => {
+    if (running || transcript.text.length - savedLength > WORTH_SAVING) event.preventDefault();
+  });
   if (!isSecureContext) setProblem(INSECURE);
 }
 
@@ -79,9 +85,8 @@ function setRunning(on) {
 }
 
 function clear() {
-  transcript.clear();
-  sharing.clear();
-  clock = 0;
+  for (const view of [transcript, sharing, floating]) view.clear();
+  clock = savedLength = 0;
   fileName = undefined;
 }
 
@@ -165,8 +170,7 @@ async function read(stream, gauges) {
   const timed = (words) => words.map((word) => ({ ...word, start: origin + word.start, end: origin + word.end }));
   const show = (line, changes) => {
     Object.assign(line, changes);
-    transcript.show(line);
-    sharing.show(line);
+    for (const view of [transcript, sharing, floating]) view.show(line);
   };
   try {
     for await (const event of stream) {
@@ -191,4 +195,5 @@ async function read(stream, gauges) {
 async function save(format) {
   const text = format === "txt" ? transcript.text : await (await post("subtitles", { format, turns: transcript.turns })).text();
   download(`${fileName ?? datedName()}.${format}`, text);
+  savedLength = transcript.text.length;
 }

@@ -6,20 +6,20 @@ const LONGEST_UNANNOUNCED = 60; // characters; a screen reader stutters if it is
 export class Transcript {
   #lines = new Map();
   #following = true;
-  #scroller = document.getElementById("scroller");
-  #list = document.getElementById("lines");
-  #announcer = document.getElementById("announcer");
-  #latest = document.getElementById("latest");
-  #limit;
+  #scroller; #list; #announcer; #latest; #limit;
 
   /** Keeps the last `limit` lines. */
-  constructor(limit = Infinity) {
+  constructor(limit = Infinity, page = document) {
+    const { ResizeObserver } = page.defaultView;
+    const parts = ["scroller", "lines", "announcer", "latest"].map((id) => page.getElementById(id));
+    [this.#scroller, this.#list, this.#announcer, this.#latest] = parts;
     this.#limit = limit;
+    const readerScrolls = page.documentElement.dataset.role !== "overlay";
     let top = 0;
     this.#scroller.addEventListener("scroll", () => {
       const { scrollTop, scrollHeight, clientHeight } = this.#scroller;
       if (scrollHeight - scrollTop - clientHeight < 8) this.#follow(true);
-      else if (scrollTop < top && this.#readerScrolls) this.#follow(false);
+      else if (scrollTop < top && readerScrolls) this.#follow(false);
       top = scrollTop;
     });
     this.#latest.addEventListener("click", () => this.refit());
@@ -29,10 +29,6 @@ export class Transcript {
       this.#list.style.minHeight = getComputedStyle(this.#list).height;
       if (this.#following) this.#scroller.scrollTop = this.#scroller.scrollHeight;
     }).observe(this.#list);
-  }
-
-  get #readerScrolls() {
-    return document.documentElement.dataset.role !== "overlay";
   }
 
   #follow(following) {

@@ -1,0 +1,40 @@
+// A small window that stays on top of other tabs and programs, in browsers that offer one.
+
+import { $, root } from "./page.js";
+import { Transcript } from "./transcript.js";
+
+const KEPT_LINES = 20;
+
+export class Floating {
+  #transcript;
+
+  constructor() {
+    $("float").hidden = !window.documentPictureInPicture;
+    $("float").onclick = () => (documentPictureInPicture.window ? documentPictureInPicture.window.close() : this.#open());
+  }
+
+  show(line) {
+    this.#transcript?.show(line, { announce: false });
+  }
+
+  clear() {
+    this.#transcript?.clear();
+  }
+
+  async #open() {
+    const floater = await documentPictureInPicture.requestWindow({ width: 720, height: 170 });
+    const page = floater.document;
+    const main = document.querySelector("main").cloneNode(true);
+    page.head.append(Object.assign(page.createElement("link"), { rel: "stylesheet", href: new URL("style.css", import.meta.url) }));
+    page.body.append(main, $("announcer").cloneNode());
+    page.documentElement.dataset.role = "floating";
+    page.documentElement.classList.toggle("contrast", root.classList.contains("contrast"));
+    this.#transcript = new Transcript(KEPT_LINES, page);
+    this.#transcript.clear();
+    $("float").setAttribute("aria-pressed", true);
+    floater.onpagehide = () => {
+      this.#transcript = undefined;
+      $("float").setAttribute("aria-pressed", false);
+    };
+  }
+}
