@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 
+import anyio.to_thread
 import numpy as np
 
 from earful.native.arrays import Floats
 from earful.stages.context import Context, Inbox, Outbox
-from earful.stages.messages import Audio, Boundary, Finalised, Message, Voice, to_samples
+from earful.stages.messages import Audio, Boundary, Finalised, Message, Silence, Voice, to_samples
+from earful.stages.silero import SileroDetector
+from earful.stages.turn_taking import LONGEST_WAIT
 from earful.stages.vad import Detector, WebRtcDetector
 
 PRE_ROLL = to_samples(0.32)
@@ -19,9 +22,10 @@ PROGRESS = to_samples(1)
 class Gate:
     """Decides on a fixed grid of samples, so the way that audio is split changes no mark."""
 
-    def __init__(self, detector: Detector, hold: int) -> None:
+    def __init__(self, detector: Detector, hold: int, *, time_pauses: bool = False) -> None:
         self._detector = detector
         self._hold = hold  # silence that closes the gate
+        self._time_pauses = time_pauses
         self._reported = 0
         self._restart(0)
 
@@ -73,16 +77,23 @@ class Gate:
         if self._open and not speech and now - self._speech_end >= self._hold:
             self._open = False
             messages += [self._release(now), Boundary(now, "silence")]
+        elif self._time_pauses and self._open and not speech and not self._speaking:
+            messages.append(Silence(now - self._speech_end))
 
     def _release(self, end: int) -> Audio:
         start, self._sent = self._sent, end
         return Audio(start, self._audio[start - self._start : end - self._start])
 
 
-async def chunk(
-    inbox: Inbox, outbox: Outbox, context: Context, detector: Callable[[], Detector] = WebRtcDetector
-) -> None:
-    gate = Gate(detector(), to_samples(context.options.silence_timeout))
+async def chunk(inbox: Inbox, outbox: Outbox, context: Context, detector: Callable[[], Detector] | None = None) -> None:
+    options = context.options
+    if detector is None and options.detector == "silero":
+        chosen: Detector = await anyio.to_thread.run_sync(SileroDetector)  # the first one loads the model
+    else:
+        chosen = (detector or WebRtcDetector)()
+    # By words, the endpointer ends turns within a stretch, and the gate only bounds the wait.
+    by_words = options.turn_taking == "words"
+    gate = Gate(chosen, to_samples(options.silence_timeout * (LONGEST_WAIT if by_words else 1)), time_pauses=by_words)
     async for message in inbox:
         with context.timings.of("chunker"):
             match message:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from earful.stages.chunker import PRE_ROLL
 from earful.stages.context import Context, Inbox, Outbox, Urgency
-from earful.stages.events import End, Flushed, SpeechStart
+from earful.stages.events import EarlyFinal, End, Flushed, SpeechResumed, SpeechStart
 from earful.stages.final_pass import FeatureLog, FinalPass
 from earful.stages.messages import (
     Boundary,
@@ -15,6 +15,7 @@ from earful.stages.messages import (
     Hypothesis,
     Message,
     Reason,
+    Silence,
     TimedWord,
     Voice,
     to_samples,
@@ -22,6 +23,7 @@ from earful.stages.messages import (
 )
 from earful.stages.settle import ANCHOR_WORDS, words_after
 from earful.stages.turn import Turn
+from earful.stages.turn_taking import silence_to_end, trails_off
 
 WORDLESS = to_samples(1.2)  # beyond the silence timeout, before sound without words ends a turn
 UNHEARD = to_samples(0.8)  # the model may not yet show a word that began this recently
@@ -30,6 +32,8 @@ UNHEARD = to_samples(0.8)  # the model may not yet show a word that began this r
 class _Pause(NamedTuple):
     speech_end: int
     features_end: int
+    ends_turn: float = math.inf  # at this length, if that comes before the gate closes
+    offered: bool = False  # an early final stands
 
 
 class Endpointer:
@@ -38,9 +42,11 @@ class Endpointer:
         self._features = FeatureLog(context.engine.model)
         self._longest = to_samples(self._options.max_turn)
         self._margin = min(to_samples(3), self._longest // 3)  # in which a long turn is cut
+        self._urgency: Urgency = "file" if context.pace == "file" else "final"
         self._turns = 0
         self._turn: Turn | None = None
         self._spent = 0  # audio before this belongs to finished turns
+        self._said = -math.inf  # live steps still show the words of a turn that ended here
         self._pause: _Pause | None = None
         self._pass: FinalPass | None = None
 
@@ -52,16 +58,25 @@ class Endpointer:
                     await self._cut_long_turn(self._turn)
             case Voice(at, True):
                 self.cancel_pass()
+                if self._turn and self._turn.number is not None and self._pause and self._pause.offered:
+                    await self._outbox.send(SpeechResumed(turn=self._turn.number, audio=to_seconds(at)))
                 self._pause = None
                 if not self._turn:
                     self._turn = Turn(max(self._spent, at - PRE_ROLL), at, self._spent)
                     await self._announce(self._turn)
             case Voice(at, False) if self._turn:
                 self._pause = _Pause(at, self._features.end)
-                if self._context.pace == "live" and self._context.engine.idle:
+                if self._options.turn_taking == "words" or self._options.early_final:
+                    self._pause = await self._read_pause(self._turn, self._pause)
+                elif self._context.pace == "live" and self._context.engine.idle:
                     self._start_pass(self._turn, self._features.end, "partial")
-            case Hypothesis() if self._turn:
-                await self._hear(self._turn, message)
+            case Silence(length):
+                if self._pause and length >= self._pause.ends_turn:
+                    self._said = (self._pause.speech_end + self._pause.features_end) // 2
+                    await self._end_turn(self._pause.speech_end + length, "silence")
+                    await self._outbox.send(Finalised(self._spent))
+            case Hypothesis(audio, words) if self._turn:
+                await self._hear(self._turn, Hypothesis(audio, [word for word in words if word.start >= self._said]))
             case Boundary(at, reason):
                 await self._close_stretch(at, reason)
             case _:
@@ -76,13 +91,18 @@ class Endpointer:
         turn.number, self._turns = self._turns, self._turns + 1
         await self._outbox.send(SpeechStart(turn=turn.number, start=to_seconds(turn.start)))
 
+    async def _announce_words(self, turn: Turn, words: Sequence[TimedWord]) -> None:
+        """Announces a turn that no mark of the chunker opened."""
+        if turn.number is None:
+            turn.start = max(turn.earliest, words[0].start)
+            await self._announce(turn)
+
     async def _hear(self, turn: Turn, hypothesis: Hypothesis) -> None:
         with self._context.timings.of("endpointer"):
             # Words in the margin may yet go to the next turn, so they stay tentative.
             settled, tentative = turn.hear(hypothesis, turn.first + self._longest - self._margin)
-        if turn.number is None and tentative:
-            turn.start = max(turn.earliest, (settled or tentative)[0].start)
-            await self._announce(turn)
+        if tentative:
+            await self._announce_words(turn, settled or tentative)
         if self._options.partials:
             for event in turn.partial(settled, tentative, hypothesis.audio):
                 await self._outbox.send(event)
@@ -93,13 +113,34 @@ class Endpointer:
                 await self._finish(turn, await self._words(turn, end), end, "silence")
             await self._go_on(Turn(end, end, end))
 
-    async def _close_stretch(self, at: int, reason: Reason) -> None:
+    async def _read_pause(self, turn: Turn, pause: _Pause) -> _Pause:
+        """Waits for the turn's words, whatever the load, so that only the audio decides. The final reuses them."""
+        final_pass = self._start_pass(turn, pause.features_end, self._urgency)
+        words = words_after(turn.before, await final_pass.words())
+        if words and words[-1].start >= pause.speech_end:  # speech that the detector misses: leave it to the gate
+            return pause
+        if self._options.early_final and words and not trails_off(words):
+            await self._announce_words(turn, words)
+            assert turn.number is not None
+            text = " ".join(word.text for word in words)
+            await self._outbox.send(EarlyFinal(turn=turn.number, text=text, audio=to_seconds(pause.features_end)))
+            pause = pause._replace(offered=True)
+        return pause._replace(ends_turn=silence_to_end(words, self._options.silence_timeout))
+
+    async def _end_turn(self, at: int, reason: Reason) -> None:
         if turn := self._turn:
             end = self._pause.features_end if self._pause else self._features.end
             words = await self._words(turn, end)
+            if self._pause and words and words[-1].start >= self._pause.speech_end and end < self._features.end:
+                end = self._features.end  # the model hears speech that the detector missed
+                words = await self._words(turn, end)
             await self._finish(turn, words, min(at, end), reason)
             self._turn = self._pause = None
-            self._features.drop_before(math.inf)
+            self._features.drop_before(self._spent)
+
+    async def _close_stretch(self, at: int, reason: Reason) -> None:
+        await self._end_turn(at, reason)
+        self._features.drop_before(math.inf)
         if reason != "silence":
             self._spent = at
         await self._outbox.send(Finalised(self._spent))
@@ -135,18 +176,16 @@ class Endpointer:
         return self._pass
 
     async def _words(self, turn: Turn, end: int) -> list[TimedWord]:
-        final_pass = self._pass or self._start_pass(turn, end, "file" if self._context.pace == "file" else "final")
+        final_pass = self._pass or self._start_pass(turn, end, self._urgency)
         words = await final_pass.words()
         self._pass = None
         return words_after(turn.before, words)
 
     async def _finish(self, turn: Turn, words: list[TimedWord], end: int, reason: Reason | Literal["length"]) -> None:
         self._spent = end
-        if turn.number is None:
-            if not words:
-                return
-            turn.start = max(turn.earliest, words[0].start)
-            await self._announce(turn)
+        if turn.number is None and not words:
+            return
+        await self._announce_words(turn, words)
         if self._options.partials and self._context.pace != "file":
             for event in turn.closing_partial(words, max(end, turn.audio)):
                 await self._outbox.send(event)

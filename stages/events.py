@@ -50,7 +50,7 @@ class Final(_Event, frozen=True, kw_only=True, tag="final"):
 
 
 class EarlyFinal(_Event, frozen=True, kw_only=True, tag="early_final"):
-    """The turn may be over. Next for this turn comes its final, with this text, or else `speech_resumed`."""
+    """The turn may be over. Its final will have this text, unless `speech_resumed` comes first."""
 
     type: ClassVar[str] = "early_final"
     turn: int

@@ -47,6 +47,12 @@ class Voice(msgspec.Struct, frozen=True):
     speaking: bool
 
 
+class Silence(msgspec.Struct, frozen=True):
+    """The pause has lasted this long. Sent for each frame of the detector, if turns are taken by words."""
+
+    length: int
+
+
 class Boundary(msgspec.Struct, frozen=True):
     """Ends the stretch, if one is open."""
 
@@ -78,6 +84,7 @@ class TimedWord(msgspec.Struct, frozen=True):
     start: int
     end: int
     confidence: float
+    closing: float = 0.0  # the probability of the mark after it, if that ends a sentence
 
 
 class Hypothesis(msgspec.Struct, frozen=True):
@@ -87,4 +94,4 @@ class Hypothesis(msgspec.Struct, frozen=True):
     words: list[TimedWord]
 
 
-Message = Pcm | Cut | Audio | Voice | Boundary | Finalised | Features | Encoded | Hypothesis | Event
+Message = Pcm | Cut | Audio | Voice | Silence | Boundary | Finalised | Features | Encoded | Hypothesis | Event

@@ -27,6 +27,7 @@ class StreamOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     idle_timeout: Annotated[float, Meta(ge=0, le=3600)] = 1.5  # seconds without audio that end a turn; 0 is never
     partials: bool = True
     hotwords: Annotated[tuple[Phrase, ...], Meta(max_length=MOST_HOTWORDS)] = ()
+    detector: Literal["webrtc", "silero"] = "webrtc"
     turn_taking: Literal["silence", "words"] = "silence"  # "words" shortens or lengthens silence_timeout
     early_final: bool = False  # send `early_final` as a pause begins, and `speech_resumed` to withdraw it
 

@@ -58,7 +58,7 @@ class Hotwords:
                 yield
             if edges[index]:
                 paths["", self._vocabulary.blank] = (0.0, index)
-            paths = self._extend(paths, rivals)
+            paths = self._extend(paths, rivals, index)
             if edges[index + 1]:
                 spots += self._completed(paths, index + 1)
         chosen: list[Spot] = []
@@ -95,7 +95,7 @@ class Hotwords:
                 edges[index] = edges[index + 1]
         return edges
 
-    def _extend(self, paths: _Paths, rivals: Rivals) -> _Paths:
+    def _extend(self, paths: _Paths, rivals: Rivals, index: int) -> _Paths:
         extended: _Paths = {}
         budgets, piece_of = self._budgets, self._vocabulary.piece
         pieces = [(token, price, *piece_of(token)) for token, price in rivals]
@@ -106,7 +106,10 @@ class Hotwords:
                     break
                 longer = prefix if token == last else prefix + added
                 if longer in budgets:
-                    odd = (starts_word or ends_clause) and not may_break if prefix else added and not starts_word
+                    if prefix:
+                        odd = (starts_word or ends_clause) and not may_break
+                    else:  # a path that began earlier may have passed a word mark with no letters
+                        odd = bool(added) and not starts_word and first == index
                     cost = spent + price + (ODD_BREAK if odd and token != last else 0.0)
                     if cost <= budgets[longer] and cost < extended.get((longer, token), (math.inf,))[0]:
                         extended[longer, token] = (cost, first)

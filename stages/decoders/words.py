@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from earful.native.vocabulary import Vocabulary
-from earful.stages.messages import TimedWord
+from earful.stages.messages import TimedWord, to_samples
+
+SUSTAIN = to_samples(0.24)  # a token marks where its sound starts; the sound goes on about this long
+SENTENCE_ENDS = (".", "?", "!", '."', '?"')
 
 
 class TimedToken(NamedTuple):
@@ -25,14 +30,16 @@ def join_words(tokens: Sequence[TimedToken], vocabulary: Vocabulary) -> list[Tim
     opening = ""
     for group in groups:
         text = vocabulary.text([token.token for token in group])
+        closing = group[-1].probability if text.endswith(SENTENCE_ENDS) else 0.0
         if any(map(str.isalnum, text)):
             spoken = [token for token in group if not vocabulary.is_punctuation(token.token)] or group
             confidence = min(token.probability for token in spoken)
-            words.append(TimedWord(opening + text, spoken[0].start, spoken[-1].end, confidence))
+            if words and words[-1].end > spoken[0].start:
+                words[-1] = replace(words[-1], end=spoken[0].start)
+            words.append(TimedWord(opening + text, spoken[0].start, spoken[-1].end + SUSTAIN, confidence, closing))
             opening = ""
         elif text and text[0] in "¿¡«„“(":
             opening = text
         elif text and words:
-            last = words[-1]
-            words[-1] = TimedWord(f"{last.text} {text}", last.start, last.end, last.confidence)
+            words[-1] = replace(words[-1], text=f"{words[-1].text} {text}", closing=closing)
     return words
