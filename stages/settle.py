@@ -11,6 +11,7 @@ from earful.stages.messages import TimedWord, to_samples
 
 ANCHOR_WORDS = 6
 DRIFT = to_samples(0.4)  # costs as much as one wrong word
+SKIP = 1.25  # a word is more often changed than dropped or added
 STEADY = to_samples(0.3)  # of audio over which a word must not change...
 OLD = to_samples(1.2)  # ...unless it ended this long ago
 FOLLOWING = 1  # words that must come after it, so that its punctuation is known
@@ -31,13 +32,13 @@ def words_after(sent: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[T
     # costs[k] is the least cost of explaining the anchor so far by a run of words that ends before k.
     costs = [0.0] * (len(words) + 1)
     for old in anchor:
-        text, previous, costs = spelling(old), costs, [costs[0] + 1]
+        text, previous, costs = spelling(old), costs, [costs[0] + SKIP]
         for k, new in enumerate(words):
             apart = max(0, new.start - old.end, old.start - new.end) / DRIFT + abs(new.start - old.start) / DRIFT / 8
-            costs.append(min(previous[k] + (text != spellings[k]) + apart, previous[k + 1] + 1, costs[k] + 1))
-    # Words that lie well before the end of what was sent were missed then, and are too late now.
-    end = anchor[-1].end
-    late = [max(0, end - word.end) / DRIFT for word in words] + [0]
+            costs.append(min(previous[k] + (text != spellings[k]) + apart, previous[k + 1] + SKIP, costs[k] + SKIP))
+    # Words that start before the last one sent were missed then, and are too late now.
+    middle = (anchor[-1].start + anchor[-1].end) / 2
+    late = [max(0, middle - word.start) / DRIFT for word in words] + [0]
     return list(words[min(range(len(costs)), key=lambda k: costs[k] + late[k]) :])
 
 

@@ -3,6 +3,7 @@
 from collections import deque
 
 import anyio
+import anyio.lowlevel
 import msgspec
 
 from earful.native.errors import EarfulError, EventOverflowError

@@ -32,7 +32,7 @@ class LiveState:
 
 class Granite:
     decoder = "ctc"
-    token_lag = 0
+    token_lag = 640
     padding = 5120
     # The model was not trained to stream: its output for a frame settles about 2 s later.
     open_frames = 24
