@@ -21,6 +21,7 @@ NOTHING_ELSE = {"protocol_whitelist": "none"}
 EXACT_LENGTHS = ("flac", "mov", "matroska", "aiff")
 # Programs that write WAV to a pipe leave zero or one of the largest numbers as its length.
 NO_WAV_LENGTH = range(0x7FF00000, 1 << 32)
+LARGEST_OGG_PAGE = 65_307
 MISSING_SECONDS = 0.25  # more than codec delay and padding explain
 
 
@@ -83,7 +84,7 @@ class Media:
             seconds = decoded / SAMPLE_RATE
             exact = container.format.name.startswith(EXACT_LENGTHS) or b"Xing" in head or b"Info\0" in head
             short = exact and seconds < (self.seconds or 0) * 0.98 - MISSING_SECONDS
-            if short or _is_short_wav(head, file):
+            if short or _is_cut_short(head, file):
                 raise AudioError(f"it is truncated: the audio stops at {seconds:.1f} s, before its stated end")
             if not decoded:
                 raise AudioError("it holds no audio samples")
@@ -96,15 +97,19 @@ class _Pipe:
         self.read = file.read1
 
 
-def _is_short_wav(head: bytes, file: io.BufferedIOBase) -> bool:
-    """FFmpeg quietly shortens a WAV file's length to fit."""
-    stated = int.from_bytes(head[4:8], "little")
-    return (
-        head[:4] == b"RIFF"
-        and file.seekable()
-        and stated not in NO_WAV_LENGTH
-        and file.seek(0, io.SEEK_END) < stated - 64
-    )
+def _is_cut_short(head: bytes, file: io.BufferedIOBase) -> bool:
+    """For WAV and Ogg, FFmpeg quietly takes the length from what is there."""
+    if not file.seekable():
+        return False
+    size = file.seek(0, io.SEEK_END)
+    if head.startswith(b"RIFF"):
+        stated = int.from_bytes(head[4:8], "little")
+        return stated not in NO_WAV_LENGTH and size < stated - 64
+    if head.startswith(b"OggS"):
+        file.seek(max(0, size - LARGEST_OGG_PAGE))
+        page = b"OggS\0" + file.read().rpartition(b"OggS\0")[2]
+        return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
+    return False
 
 
 def _samples(container: "av.container.InputContainer", stream: av.AudioStream) -> Iterator[Floats]:
