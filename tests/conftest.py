@@ -25,5 +25,18 @@ def server():
     """A real `earful serve` with the default model and no API key."""
     from serving import serve
 
-    with serve() as server:
+    with serve("--wyoming-port", 0) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    import tiny_granite
+
+    return tiny_granite.save(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("EARFUL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -26,13 +26,19 @@ def _voice():
     return PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")))
 
 
-def say(text):
+def say(text, length_scale=1.0):
     """The text, spoken by Piper with no randomness, and trimmed of silence."""
-    path = cache_folder() / "test-speech" / f"{hashlib.sha256((VOICE + text).encode()).hexdigest()[:16]}.npy"
+    path = (
+        cache_folder()
+        / "test-speech"
+        / f"{hashlib.sha256(repr((VOICE, text, length_scale)).encode()).hexdigest()[:16]}.npy"
+    )
     if not path.exists():
         from piper import SynthesisConfig
 
-        chunks = list(_voice().synthesize(text, SynthesisConfig(noise_scale=0, noise_w_scale=0)))
+        chunks = list(
+            _voice().synthesize(text, SynthesisConfig(length_scale=length_scale, noise_scale=0, noise_w_scale=0))
+        )
         resampler = Resampler(chunks[0].sample_rate)
         audio = np.concatenate([*(resampler.push(chunk.audio_float_array) for chunk in chunks), resampler.drain()])
         loud = np.flatnonzero(np.abs(audio) > 0.01)

@@ -1,0 +1,27 @@
+"""Writes sample.ogg, the speech that `earful listen --sample` hears. Needs piper-tts."""
+
+from pathlib import Path
+
+import av
+import numpy as np
+from huggingface_hub import hf_hub_download
+from piper import PiperVoice, SynthesisConfig
+
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"  # trained on public-domain recordings
+TEXT = (
+    "These words appear while they are being spoken. "
+    "The model runs on your own computer, and the sound never leaves it. "
+    "When the speaker stops for a moment, the line is finished."
+)
+
+if __name__ == "__main__":
+    voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")))
+    rate = voice.config.sample_rate
+    sentences = voice.synthesize(TEXT, SynthesisConfig(noise_scale=0, noise_w_scale=0))
+    audio = np.concatenate([np.pad(sentence.audio_float_array / 2, rate // 2) for sentence in sentences])
+    frame = av.AudioFrame.from_ndarray(audio[None], "flt", "mono")
+    frame.sample_rate = rate
+    with av.open(str(Path(__file__).with_name("sample.ogg")), "w") as container:
+        stream = container.add_stream("libopus", 16_000, layout="mono", bit_rate=24_000)
+        assert isinstance(stream, av.AudioStream)
+        container.mux([*stream.encode(frame), *stream.encode(None)])

@@ -1,0 +1,5 @@
+import sys
+
+from earful.pipeline.cli import main
+
+sys.exit(main())

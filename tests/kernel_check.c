@@ -1,0 +1,112 @@
+/* Checks the kernels named on the command line without Python, so that it runs under qemu and the
+ * sanitisers: the int8 product against plain loops, and the float operations against the portable ones. */
+#include "kernels.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int failures;
+
+static float *random_floats(size_t count) {
+    float *values = malloc(count * sizeof *values);
+    for (size_t i = 0; i < count; i++) values[i] = 2.0f * rand() / RAND_MAX - 1;
+    return values;
+}
+
+static void expect_close(const char *what, const float *got, const float *wanted, size_t count, float tolerance) {
+    for (size_t i = 0; i < count; i++)
+        if (!(fabsf(got[i] - wanted[i]) <= tolerance * (1 + fabsf(wanted[i])))) {
+            printf("%s: value %zu is %g, not %g\n", what, i, got[i], wanted[i]);
+            failures++;
+            return;
+        }
+}
+
+/* Threads only share counters, so running them one after another is a legal schedule. */
+static void run(ef_operation operation, void *arguments) {
+    for (int thread = 0; thread < 3; thread++) operation(NULL, thread, 3, arguments);
+}
+
+static void check_linear(const ef_kernels *kernels, int limit, int rows, int inputs, int outputs, int activation) {
+    ef_batch batch = {.frames = rows};
+    int width = activation == EF_GLU ? outputs / 2 : outputs;
+    float *x = random_floats(rows * inputs), *columns = random_floats(3 * outputs), *residual = random_floats(rows * width);
+    float *got = random_floats(rows * width), *wanted = random_floats(rows * width), *sums = random_floats(outputs);
+    int8_t *plain = malloc(inputs * outputs), *packed = malloc(inputs * outputs);
+    uint8_t *quantised = calloc((rows + 31) / 32 * 32, inputs + 8);
+    /* Inputs on the quantiser's own grid, so that the product is exact. Row 0 and column 0 are extreme. */
+    for (int i = 0; i < rows * inputs; i++) x[i] = (i % inputs == 0 ? 0 : i % inputs == 1 || i < inputs ? 255 : rand() % 256) / 128.0f - 1;
+    for (int n = 0; n < outputs; n++) {
+        int total = 0;
+        for (int k = 0; k < inputs; k++) {
+            total += plain[n * inputs + k] = n ? rand() % (2 * limit + 1) - limit : limit;
+            packed[n / 32 * 32 * inputs + k / 64 * 2048 + n % 32 / 16 * 1024 + k % 64 / 4 * 64 + n % 16 * 4 + k % 4] = plain[n * inputs + k];
+        }
+        columns[n] /= 1000;
+        columns[outputs + n] = columns[n] * total;
+    }
+    for (int m = 0; m < rows; m++) {
+        for (int n = 0; n < outputs; n++) {
+            double sum = 0;
+            for (int k = 0; k < inputs; k++) sum += (double)x[m * inputs + k] * plain[n * inputs + k];
+            sums[n] = sum * columns[n] + columns[2 * outputs + n];
+        }
+        for (int n = 0; n < width; n++) {
+            float y = sums[activation == EF_GLU ? n / 16 * 32 + n % 16 : n];
+            if (activation == EF_GLU) y /= 1 + expf(-sums[n / 16 * 32 + 16 + n % 16]);
+            if (activation == EF_SILU) y /= 1 + expf(-y);
+            if (activation == EF_RELU) y = fmaxf(y, 0);
+            wanted[m * width + n] = y + residual[m * width + n];
+        }
+    }
+    run(kernels->quantise, &(ef_rows){{&batch, 1, 0, 0}, x, NULL, NULL, quantised, inputs, 0});
+    run(kernels->linear, &(ef_linear){{&batch, 1, 0, 0}, quantised, packed, columns, residual, got, inputs, outputs, activation});
+    expect_close("linear", got, wanted, rows * width, 1e-3f);
+    void *all[] = {x, columns, residual, got, wanted, sums, plain, packed, quantised};
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++) free(all[i]);
+}
+
+static void check_floats(const ef_kernels *kernels, int frames) {
+    enum { WIDTH = 192, CONTEXT = 40, STATE = 2 * CONTEXT * WIDTH };
+    const ef_kernels *both[] = {kernels, ef_find_kernels("portable")};
+    const int size = 2 * frames * WIDTH;
+    float *x = random_floats(3 * size), *weights = random_floats(WIDTH * WIDTH), *start = random_floats(STATE);
+    const char *names[] = {"norm", "softmax", "best", "mean_of_pairs", "float_linear", "attention", "depthwise"};
+    for (int which = 0; which < 7; which++) {
+        float *y[2], *state[2];
+        for (int i = 0; i < 2; i++) {
+            y[i] = calloc(size, sizeof(float));
+            state[i] = memcpy(malloc(STATE * sizeof(float)), start, STATE * sizeof(float));
+            ef_batch batch = {frames, 1, &(ef_segment){0, frames, 17, frames / 2, state[i]}};
+            ef_work work = {&batch, 2, 0, 0};
+            ef_rows rows = {work, x, weights, weights + WIDTH, y[i], WIDTH, 1e-5f};
+            ef_operation by_row[] = {both[i]->norm, both[i]->softmax, both[i]->best, both[i]->mean_of_pairs};
+            if (which < 4) run(by_row[which], &rows);
+            if (which == 4) run(both[i]->float_linear, &(ef_float_linear){work, x, weights, start, y[i], WIDTH, WIDTH});
+            if (which == 5) run(both[i]->attention, &(ef_attention){work, x, weights, y[i], 3, 64, CONTEXT, 0});
+            if (which == 6) run(both[i]->depthwise, &(ef_depthwise){work, x, weights, start, y[i], WIDTH, 7, 1 + frames % 2, 0});
+        }
+        expect_close(names[which], y[0], y[1], size, 1e-4f);
+        expect_close(names[which], state[0], state[1], STATE, 0);
+        for (int i = 0; i < 2; i++) free(y[i]), free(state[i]);
+    }
+    free(x), free(weights), free(start);
+}
+
+int main(int count, char **names) {
+    const int rows[] = {1, 2, 3, 5, 7, 8, 9, 16, 17, 31, 33, 70};
+    for (int i = 1; i < count; i++) {
+        const ef_kernels *kernels = ef_find_kernels(names[i]);
+        if (!kernels) return printf("%s is not available\n", names[i]), 1;
+        int limit = strcmp(names[i], "avx2") ? 127 : 63;
+        for (int r = 0; r < 12; r++) {
+            check_linear(kernels, limit, rows[r], 64 * (1 + r % 3), 32 * (1 + r % 5), r % 4);
+            check_floats(kernels, rows[r]);
+        }
+        check_linear(kernels, limit, 101, 16384, 64, EF_IDENTITY); /* several blocks of rows */
+        printf("%s: %d failures\n", names[i], failures);
+    }
+    return failures != 0;
+}

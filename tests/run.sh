@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Installs what the checks need, then runs ruff, mypy and the tests. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+system=(chromium ffmpeg libportaudio2 qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+[ "$(uname -m)" = x86_64 ] || system=(chromium ffmpeg libportaudio2)
+if ! command -v apt-get >/dev/null; then
+  echo "The tests need your system's equivalents of: ${system[*]}" >&2
+elif ! dpkg -s "${system[@]}" >/dev/null 2>&1; then
+  [ "$(id -u)" = 0 ] || sudo=sudo
+  ${sudo:-} apt-get update -qq
+  ${sudo:-} env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${system[@]}"
+fi
+
+[ -d .venv ] || python3 -m venv .venv
+export PATH="$PWD/.venv/bin:$PATH"
+pip install --quiet --editable ".[dev]"
+earful models download
+
+ruff check .
+ruff format --check .
+bash tests/typecheck.sh
+pytest "$@"

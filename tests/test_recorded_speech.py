@@ -1,0 +1,38 @@
+"""Real voices, where the corpus is present. bench/accuracy.py runs all of it."""
+
+import pytest
+from accuracy import revisions
+from corpus import FOLDER, clips, normalise, word_error_rate
+from streams import run, text_of
+
+pytestmark = pytest.mark.skipif(not (FOLDER / "manifest.jsonl").exists(), reason="no recorded speech")
+
+
+@pytest.mark.parametrize(("name", "most"), [("read", 4), ("french", 8), ("german", 8), ("spanish", 8)])
+async def test_files(recognizer, name, most):
+    some = clips(name)[::4]
+    assert word_error_rate(some, [(await recognizer.transcribe(clip.file)).text for clip in some]) < most
+
+
+async def test_live_sentences(recognizer):
+    some = clips("volunteers")[::3]
+    runs = [await run(recognizer, clip.audio()) for clip in some]
+    assert word_error_rate(some, list(map(text_of, runs))) < 5
+    revised, appended = map(sum, zip(*map(revisions, runs), strict=True))
+    assert revised < 0.1 * appended
+
+
+async def test_short_words_are_never_empty(recognizer):
+    some = clips("digits", "words")
+    texts = [text_of(await run(recognizer, clip.audio(), partials=False)) for clip in some]
+    assert all(texts)
+    assert (
+        sum(normalise(text) != normalise(clip.text) for clip, text in zip(some, texts, strict=True)) <= len(some) / 10
+    )
+
+
+async def test_real_noise_gives_no_text(recognizer):
+    for clip in clips("noise"):
+        events = await run(recognizer, clip.audio())
+        assert [event for event in events if event.type == "partial"] == []
+        assert text_of(events) == ""
