@@ -89,7 +89,7 @@ def print_row(name: str, cut: list[bool], delays: list[float], with_work: list[f
 async def main(arguments: argparse.Namespace) -> None:
     english = clips("read", "volunteers", "accented")
     some = {"tuning": english[::2], "held-out": english[1::2], "other-languages": clips("french", "german", "spanish")}
-    recordings = [clip.audio() for clip in some[arguments.clips]]
+    recordings = [clip.audio() for clip in some[arguments.clips][:: arguments.every]]
     async with open_service("granite") as service:
         print(f"{cpu_name()}, {service.scheduler.model.runtime.threads} threads, {len(recordings)} clips")
         print("| rule | cut off | median delay | mean | 90th percentile | median with the model's time |")
@@ -113,4 +113,5 @@ if __name__ == "__main__":
     parser.add_argument("timeouts", nargs="*", type=float, default=[0.6, 0.8])
     parser.add_argument("--clips", choices=["held-out", "tuning", "other-languages"], default="held-out")
     parser.add_argument("--detector", default="webrtc")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth clip")
     anyio.run(main, parser.parse_args())
