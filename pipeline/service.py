@@ -1,5 +1,6 @@
 """A loaded model with its scheduler running. The public API, the CLI and the server all stand on this."""
 
+import gc
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ class Service:
 async def open_service(model: str, device: str = "auto", threads: int | None = None) -> AsyncIterator[Service]:
     load = partial(catalog.load, model, device=device, threads=threads)
     loaded = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
+    gc.collect()  # imports and loading leave a full collection due, which would stall the loop in the first turn
     timings = Timings()
     scheduler = Scheduler(loaded, timings)
     failure = None
