@@ -129,7 +129,7 @@ def _samples(container: "av.container.InputContainer", stream: av.AudioStream) -
                             f"its sample rate, {frame.sample_rate} Hz, is outside {LOWEST_RATE} to {HIGHEST_RATE}"
                         )
                     yield resampler.drain()
-                    resampler, packer = Resampler(frame.sample_rate), av.AudioResampler("flt")
+                    resampler, packer = Resampler(frame.sample_rate), av.AudioResampler("flt", threads=1)
                 for packed in packer.resample(frame):
                     yield resampler.push(to_mono(packed.to_ndarray().reshape(packed.samples, -1)))
     except av.FFmpegError as error:

@@ -109,7 +109,7 @@ class Resampler:
     def _convert(self, samples: Floats) -> Floats:
         import av  # 16 kHz streams never pay for this import
 
-        self._filter = self._filter or av.AudioResampler("flt", "mono", SAMPLE_RATE)
+        self._filter = self._filter or av.AudioResampler("flt", "mono", SAMPLE_RATE, threads=1)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
         frame.sample_rate = self.rate
         pieces = [piece.to_ndarray()[0] for piece in self._filter.resample(frame)]
