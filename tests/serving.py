@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import struct
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
+import anyio
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.asyncio.client import connect
@@ -95,3 +97,22 @@ async def converse(url, *frames, **settings):
 
 def pieces(data, size):
     return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+async def next_event(socket, kind):
+    with anyio.fail_after(60):
+        while (event := msgspec.json.decode(await socket.recv(), type=earful.Event)).type != kind:
+            assert event.type != "error", event
+    return event
+
+
+async def eventually(condition):
+    with anyio.fail_after(60):
+        while not condition():
+            await anyio.sleep(0.05)
+
+
+def wav_header(rate=16_000, bits=16):
+    """With no length, as a recorder writes to a pipe."""
+    layout = struct.pack("<IHHIIHH", 16, 1, 1, rate, rate * bits // 8, bits // 8, bits)
+    return b"RIFF\xff\xff\xff\xffWAVEfmt " + layout + b"data\xff\xff\xff\xff"

@@ -22,7 +22,7 @@ from earful.pipeline.wire import (
 )
 from earful.stages.events import End, Error, Event, Final, Flushed, SpeechStart
 
-LARGEST_FRAME = 32 << 10
+FIRST_FRAME, LARGEST_FRAME = 1 << 10, 32 << 10  # a cut loses a whole frame, so they start small
 KNOWN = {kind.__struct_config__.tag: kind for kind in get_args(Event) + get_args(Notice)}
 
 
@@ -52,6 +52,7 @@ class Journal:
         self._sent = self._limit = self._commands_sent = 0
         self._seq = self._acknowledged = -1
         self._flushed = self._turns = self._finals = 0
+        self._frame = FIRST_FRAME
         self._reply: Pong | KeepAlive | None = None
         self._quiet = False  # nothing was sent since the last `progress`
 
@@ -68,7 +69,7 @@ class Journal:
         self._commands.append(_Command(self._flushed + len(self._commands) + 1, self.written, kind))
 
     def detach(self) -> None:
-        self.attached, self._reply = False, None
+        self.attached, self._reply, self._frame = False, None, FIRST_FRAME
 
     def bookmark(self) -> Bookmark | None:
         """What the next connection must say, unless it is the first."""
@@ -126,9 +127,10 @@ class Journal:
         if command and command.at <= self._sent:
             self._commands_sent = command.n
             return command.kind(command.n)
-        end = min(command.at if command else self.written, self._limit, self._sent + LARGEST_FRAME // self._size)
+        end = min(command.at if command else self.written, self._limit, self._sent + self._frame // self._size)
         if end > self._sent:
             start, self._sent, self._quiet = self._sent, end, False
+            self._frame = min(LARGEST_FRAME, self._frame + FIRST_FRAME // 4)
             return bytes(self._audio[(start - self.finalised) * self._size : (end - self.finalised) * self._size])
         reply, self._reply = self._reply, None
         return reply

@@ -24,11 +24,15 @@ class Backlog:
         self.written = self.taken = 0
 
     def __bool__(self) -> bool:
-        return self.written > self.taken or bool(self._cuts)
+        return bool(self.waiting or self._cuts)
+
+    @property
+    def waiting(self) -> int:
+        return self.written - self.taken
 
     @property
     def room(self) -> int:
-        return self._capacity - (self.written - self.taken) if len(self._cuts) < MOST_CUTS else 0
+        return self._capacity - self.waiting if len(self._cuts) < MOST_CUTS else 0
 
     def write(self, data: bytes | memoryview) -> None:
         """`data` must fit in `room`."""

@@ -29,6 +29,7 @@ class Hub:
         self.metrics = Metrics(service.timings)
         self.metrics.talking.set_function(lambda: self.admission.talking)
         self.metrics.capacity.set_function(lambda: self.admission.capacity)
+        self.metrics.backlog.set_function(lambda: sum(s.backlog.waiting for s in self.sessions.values()))
         self.sessions: dict[str, Session] = {}  # by id, which is a secret of the stream's owner
         self.drain_begun = anyio.Event()
         self._emptied = Signal()

@@ -18,6 +18,7 @@ class Metrics:
         self.open = Gauge("earful_open_streams", "Streams open now.", ["protocol"], registry=registry)
         self.talking = Gauge("earful_talking_streams", "Live streams that count against capacity.", registry=registry)
         self.capacity = Gauge("earful_capacity_streams", "Talking streams that are admitted.", registry=registry)
+        self.backlog = Gauge("earful_backlog_bytes", "Audio received and not yet taken.", registry=registry)
         self.lag = Histogram(
             "earful_lag_seconds", "From audio or a flush to its event.", ["event"], registry=registry, buckets=SECONDS
         )

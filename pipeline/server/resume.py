@@ -1,5 +1,6 @@
 """Resumable streams, which outlive their connections."""
 
+import logging
 import math
 from typing import Any
 
@@ -21,6 +22,8 @@ from earful.stages.context import Context, Inbox, Outbox
 from earful.stages.events import Final, Ready
 from earful.stages.messages import Cut, Finalised
 from earful.stages.options import parse_options
+
+log = logging.getLogger("earful")
 
 HEARTBEAT = 5.0
 CLEAN_CLOSES = (1000, 1001)  # the client has left on purpose, or its page was closed
@@ -93,10 +96,7 @@ class ResumableStream:
                 session.on_taken = self._note_taken
                 streams[session.id] = self
                 task_status.started(None)
-                with self._life:
-                    async with anyio.create_task_group() as tasks:
-                        tasks.start_soon(self._expire)
-                        await self._record()
+                await self._last()
                 del streams[session.id]
         except EarfulError as error:
             task_status.started(error)
@@ -126,22 +126,31 @@ class ResumableStream:
             self._connection = None
             self._changed.notify()
 
+    async def _last(self) -> None:
+        try:
+            with self._life:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._wake_at_drain)
+                    tasks.start_soon(self._expire)
+                    await self._record()
+        except Exception:  # this runs beside every other stream, and must not take them with it
+            log.exception("a resumable stream failed")
+            self._life.cancel()
+            if self._connection:
+                self._connection.cancel()
+
+    async def _wake_at_drain(self) -> None:
+        await self._hub.drain_begun.wait()
+        self._changed.notify()
+
     async def _expire(self) -> None:
         """No one can come back to a server that is stopping."""
-        hub = self._hub
-        async with anyio.create_task_group() as tasks:
-
-            async def pass_on_draining() -> None:
-                await hub.drain_begun.wait()
-                self._changed.notify()
-
-            tasks.start_soon(pass_on_draining)
-            while not self._life.cancel_called:
-                with anyio.move_on_after(hub.settings.resume_expiry):
-                    await self._changed.until(lambda: self._connection or hub.draining)
-                if not self._connection:
-                    self._life.cancel()
-                await self._changed.until(lambda: not self._connection)
+        while not self._life.cancel_called:
+            with anyio.move_on_after(self._hub.settings.resume_expiry):
+                await self._changed.until(lambda: self._connection or self._hub.draining)
+            if not self._connection:
+                self._life.cancel()
+            await self._changed.until(lambda: not self._connection)
 
     async def _record(self) -> None:
         ledger, most = self._ledger, self._hub.settings.max_unread
@@ -227,9 +236,9 @@ class ResumableStream:
             case bytes():
                 if len(frame) % self._frame_bytes:
                     raise BadMessageError(f"a resumable stream's frames must be multiples of {self._frame_bytes} bytes")
-                if len(frame) > session.backlog.room:
-                    raise BadMessageError("the audio is far past the window: wait for `progress`")
-                await session.send(frame)  # never waits, so a takeover cannot split it
+                if len(frame) > (most := self._hub.settings.max_read_ahead):
+                    raise BadMessageError(f"a resumable stream's frames must be at most {most} bytes")
+                await session.send(frame, whole=True)  # so that a takeover cannot split it
                 ledger.received += len(frame) // self._frame_bytes
                 was_quiet = self._ping_at == math.inf
                 self._await_audio()

@@ -108,14 +108,17 @@ class Session:
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
 
-    async def send(self, data: bytes) -> None:
-        """Takes bytes split anywhere. Waits while the read-ahead is full."""
+    async def send(self, data: bytes, *, whole: bool = False) -> None:
+        """Takes bytes split anywhere. Waits while the read-ahead is full. If cancelled, `whole` takes none."""
         if self.pace == "file" and self.backlog.written + len(data) > self._settings.max_upload:
             self.abort(TooLargeError(f"the upload is over the limit of {self._settings.max_upload} bytes"))
         rest = memoryview(data)
-        while rest and await self._wait_for_room():
+        while rest and await self._wait_for_room(len(rest) if whole else 1):
             room = self.backlog.room
-            self.backlog.write(rest[:room])
+            try:
+                self.backlog.write(rest[:room])
+            except OSError as error:
+                self.abort(EarfulError(f"the server cannot store waiting audio ({error.strerror})"))
             rest = rest[room:]
             self._input.notify()
 
@@ -164,8 +167,8 @@ class Session:
             raise StopAsyncIteration
         return self._unread.popleft()
 
-    async def _wait_for_room(self) -> bool:
-        await self._input.until(lambda: self.ended or self.backlog.room)
+    async def _wait_for_room(self, size: int = 1) -> bool:
+        await self._input.until(lambda: self.ended or self.backlog.room >= size)
         if self.ended and not self.failure:
             self.warn(StreamClosedError("input after the end of the stream was ignored: open another stream"))
         self.keep_alive()
@@ -184,6 +187,9 @@ class Session:
                     tasks.start_soon(self._feed)
                     last = await self._collect()
                     self.abort()
+        except Exception:  # this runs beside every other stream, and must not take them with it
+            log.exception("a session failed")
+            self.failure = EarfulError("the stream failed: see the server's log")
         finally:
             self._close_input()
             self.backlog.close()

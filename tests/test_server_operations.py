@@ -1,0 +1,183 @@
+"""Keys, origins, TLS, limits, metrics, logs and shutdown."""
+
+import asyncio
+import json
+import ssl
+import subprocess
+import urllib.error
+import urllib.request
+
+import anyio
+import pytest
+import trustme
+from serving import EARFUL, converse, eventually, next_event, read_events, serve
+from speech import FOX, join, pcm, words
+from streams import text_of
+from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
+
+import earful
+
+KEY, OTHER_KEY = "first-secret-key", "second-secret-key"
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "cert.pem")
+    (folder / "keys").write_text(OTHER_KEY + "\n")
+    flags = ("--tls-cert", folder / "cert.pem", "--api-key-file", folder / "keys")
+    with serve(*flags, env={"EARFUL_API_KEY": KEY}) as server:
+        server.tls = ssl.create_default_context()
+        authority.configure_trust(server.tls)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def strict():
+    limits = ("--max-frame", 10_000, "--max-upload", 1000, "--max-idle", 1, "--max-connections", 3)
+    with serve(*limits, "--resume-expiry", 0.3, "--max-unread", 20, "--allow-origin", "https://app.example/") as server:
+        yield server
+
+
+def fetch(url, context=None, data=None, **headers):
+    try:
+        return urllib.request.urlopen(urllib.request.Request(url, data, headers), context=context)
+    except urllib.error.HTTPError as error:
+        return error
+
+
+async def handshake(url, **settings):
+    try:
+        async with connect(url, **settings):
+            return 101
+    except InvalidStatus as error:
+        return error.response.status_code
+
+
+@pytest.mark.parametrize(("key", "status"), [(KEY, 101), (OTHER_KEY, 101), (KEY[:-1], 401)])
+async def test_every_way_to_send_a_key(locked, key, status):
+    ways = [
+        ({}, {"additional_headers": {"Authorization": f"Bearer {key}"}}),
+        ({}, {"additional_headers": {"Authorization": f"Token {key}"}}),
+        ({}, {"subprotocols": ["token", key], "origin": "https://any.example"}),
+        ({}, {"subprotocols": ["realtime", f"openai-insecure-api-key.{key}"]}),
+        ({"api_key": key}, {}),
+    ]
+    for query, settings in ways:
+        assert await handshake(locked.ws(**query), ssl=locked.tls, **settings) == status
+
+
+async def test_only_health_needs_no_key(locked):
+    assert json.load(fetch(locked.url + "/health", locked.tls)) == {"status": "ready", "model": "granite"}
+    assert fetch(locked.url + "/metrics", locked.tls).status == 401
+    assert fetch(locked.url + "/metrics", locked.tls, Authorization=f"Bearer {KEY}").status == 200
+    with pytest.raises(earful.EarfulError, match="API key is missing") as refusal:
+        await earful.connect(locked.url, ssl=locked.tls).__aenter__()
+    assert refusal.value.code == "unauthorised"
+    with pytest.raises(earful.ResumeError, match="certificate"):
+        await earful.connect(locked.url, api_key=KEY).__aenter__()
+
+
+async def test_the_log_holds_no_key_id_or_text(locked):
+    events = await converse(locked.ws(api_key=KEY), pcm(join(FOX)), ssl=locked.tls)
+    assert words(text_of(events)) == words(FOX)
+    async with earful.connect(locked.url, api_key=KEY, ssl=locked.tls) as stream:
+        await stream.end()
+    assert "ended, 2.9 s of audio" in locked.log
+    assert not any(secret in locked.log for secret in ("secret", "fox", events[0].stream, stream.id))
+
+
+async def test_a_page_cannot_use_a_keyless_server_unless_allowed(strict):
+    for origin in ("https://other.example", "null", "http://localhost:1", "https://app.example.other.example"):
+        assert await handshake(strict.ws(), origin=origin) == 403
+        assert fetch(strict.url + "/metrics", Origin=origin).status == 403
+    assert fetch(strict.url + "/metrics", Origin="http://rebound.example", Host="rebound.example").status == 403
+    for origin in (None, strict.url, "https://app.example"):
+        assert await handshake(strict.ws(), origin=origin) == 101
+    allowed = fetch(strict.url + "/metrics", Origin="https://app.example")
+    assert allowed.headers["Access-Control-Allow-Origin"] == "https://app.example"
+
+
+async def test_size_limits(strict):
+    assert fetch(strict.url + "/v1/audio/transcriptions", data=bytes(1001)).status == 413
+    async with connect(strict.ws()) as socket:
+        await socket.send(bytes(10_002))
+        await socket.wait_closed()
+    assert socket.close_code == 1009
+
+
+async def test_an_idle_stream_is_closed_unless_kept_alive(strict):
+    async with connect(strict.ws()) as idle, connect(strict.ws()) as kept:
+        while idle.close_code is None:
+            await kept.send('{"type":"keep_alive"}')
+            await anyio.sleep(0.1)
+        assert (await read_events(idle))[-1].code == "idle"
+        await anyio.sleep(0.2)
+        await kept.send('{"type":"end"}')
+        assert (await read_events(kept))[-1].type == "end"
+
+
+async def test_the_connection_limit(strict):
+    await eventually(lambda: not strict.metric("earful_open_streams"))
+    async with connect(strict.ws()), connect(strict.ws()), connect(strict.ws()), connect(strict.ws()) as fourth:
+        assert [event.code for event in await read_events(fourth)] == ["busy"]
+
+
+async def test_a_resumable_stream_expires(strict):
+    await eventually(lambda: not strict.metric("earful_open_streams"))
+    async with connect(strict.ws(resumable="true")) as socket:
+        attached = json.loads(await socket.recv())
+        socket.transport.abort()
+    assert attached["expiry"] == 0.3 and len(attached["stream"]) >= 22
+    await eventually(lambda: not strict.metric("earful_open_streams"))
+    async with connect(strict.ws(resume=attached["stream"], seq=-1)) as socket:
+        assert json.loads(await socket.recv())["code"] == "cannot_resume"
+
+
+async def test_unacknowledged_events_are_bounded(strict):
+    async with connect(strict.ws(resumable="true")) as socket:
+        for n in range(1, 40):
+            await socket.send(json.dumps({"type": "flush", "n": n}))
+        while (message := json.loads(await socket.recv()))["type"] != "error":
+            pass
+        await socket.send(json.dumps({"type": "ack", "seq": message["seq"]}))
+        with pytest.raises(ConnectionClosedError):
+            await socket.recv()
+    assert (message["code"], message["fatal"]) == ("event_overflow", True)
+    await eventually(lambda: not strict.metric("earful_open_streams"))
+
+
+async def test_metrics_give_stage_latency_and_lag(server):
+    await converse(server.ws(), pcm(join(FOX, 1.0)), "flush")
+    for stage in ("chunker", "frontend", "encoder (live steps)", "encoder (finals)"):
+        assert server.metric("earful_stage_seconds_sum", stage=stage) > 0
+    for event in ("partial", "final", "flushed"):
+        assert server.metric("earful_lag_seconds_sum", event=event) > 0
+    assert server.metric("earful_capacity_streams") == 64
+
+
+async def test_the_rate_limit_and_then_sigterm_in_mid_turn():
+    with serve("--max-rate", 1) as server:
+        async with connect(server.ws(idle_timeout=0)) as talking, connect(server.ws()) as idle:
+            await talking.send(pcm(join(FOX)))
+            await (await talking.ping())
+            await next_event(talking, "speech_start")
+            refusal = next(answer for _ in range(100) if (answer := fetch(server.url + "/metrics")).status != 200)
+            assert (refusal.status, refusal.headers["Retry-After"]) == (429, "1")
+            assert await asyncio.to_thread(server.stop) == 0
+            events = await read_events(talking)
+            assert words(text_of(events)) == words(FOX)
+            assert (events[-1].code, talking.close_code) == ("shutting_down", 1012)
+            assert (await read_events(idle))[-1].code == "shutting_down"
+
+
+def test_a_mistake_at_start_is_one_line(server, tmp_path):
+    (tmp_path / "empty").touch()
+    for flags, named in [
+        (["--port", server.port], "--port"),
+        (["--tls-cert", tmp_path / "empty"], "certificate"),
+        (["--api-key-file", tmp_path / "empty"], "no API key"),
+    ]:
+        done = subprocess.run([EARFUL, "serve", *map(str, flags)], capture_output=True, text=True, timeout=60)
+        assert done.returncode == 1 and done.stderr.count("\n") == 1 and named in done.stderr
