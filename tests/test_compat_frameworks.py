@@ -1,0 +1,83 @@
+"""Pipecat's and LiveKit's own OpenAI and Deepgram clients, with nothing changed but the URL."""
+
+import anyio
+import pytest
+import speech
+from agents import PATIENCE, blocks, until
+from speech import FOX, words
+
+pytest.importorskip("pipecat")
+pytest.importorskip("livekit.plugins.openai")
+
+import aiohttp
+from livekit import rtc
+from livekit.agents.stt import SpeechEventType
+from livekit.plugins import deepgram, openai
+from openai import AsyncOpenAI
+from pipecat.frames import frames
+from pipecat.services.deepgram.stt import DeepgramSTTService
+from pipecat.services.openai.stt import OpenAIRealtimeSTTService, OpenAISTTService
+from pipecat.workers.runner import WorkerRunner
+from test_pipecat import Call
+
+
+async def close_client(service):
+    """Neither framework does, and the collector would do it in a later test's event loop."""
+    if isinstance(client := getattr(service, "_client", None), AsyncOpenAI):
+        await client.close()
+
+
+def pipecat_deepgram(server):
+    service = DeepgramSTTService(api_key="unused", base_url=server.url)
+    if client := getattr(service, "_client", None):  # it falls back to Deepgram's own host if it rejects ours
+        assert client._client_wrapper.get_environment().production == server.ws("")
+    return service
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pipecat_deepgram,
+        lambda server: OpenAISTTService(api_key="unused", base_url=server.url + "/v1"),
+        lambda server: OpenAIRealtimeSTTService(api_key="unused", base_url=server.ws("/v1/realtime")),
+    ],
+    ids=["deepgram", "openai", "realtime"],
+)
+async def test_pipecat(server, make):
+    service = make(server)
+    call, runner = Call(service), WorkerRunner(handle_sigint=False)
+    await runner.add_workers(call.worker)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(runner.run)
+        await until(lambda: call.llm.of(frames.StartFrame))
+        await call.worker.queue_frame(frames.VADUserStartedSpeakingFrame())
+        await call.say(0.2, FOX, 0.2)
+        await call.worker.queue_frame(frames.VADUserStoppedSpeakingFrame())
+        await until(lambda: call.transcripts or call.errors)
+        await call.worker.queue_frame(frames.EndFrame())
+    await close_client(service)
+    assert (call.transcripts, call.errors) == ([words(FOX)], [])
+
+
+@pytest.mark.parametrize("service", ["deepgram", "openai"])
+async def test_livekit(server, service):
+    audio = [rtc.AudioFrame(block, 16_000, 1, len(block) // 2) for block in blocks(speech.join(0.2, FOX, 1.0))]
+    async with aiohttp.ClientSession() as http:
+        if service == "deepgram":
+            stt = deepgram.STT(api_key="unused", base_url=server.url + "/v1/listen", http_session=http)
+        else:
+            stt = openai.STT(api_key="unused", base_url=server.url + "/v1", use_realtime=True)
+            stt._session = http  # outside a job it has none
+        assert words((await stt.recognize(audio)).alternatives[0].text) == words(FOX)
+        events = {}
+        async with stt.stream() as stream:
+            for frame in audio:
+                stream.push_frame(frame)
+            with anyio.fail_after(PATIENCE):
+                while not {SpeechEventType.FINAL_TRANSCRIPT, SpeechEventType.END_OF_SPEECH} <= events.keys():
+                    event = await anext(stream)
+                    events[event.type] = event
+        await stt.aclose()
+        await close_client(stt)
+    assert words(events[SpeechEventType.FINAL_TRANSCRIPT].alternatives[0].text) == words(FOX)
+    assert {SpeechEventType.START_OF_SPEECH, SpeechEventType.INTERIM_TRANSCRIPT} <= events.keys()
