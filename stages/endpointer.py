@@ -21,7 +21,7 @@ from earful.stages.messages import (
     to_samples,
     to_seconds,
 )
-from earful.stages.settle import ANCHOR_WORDS, words_after
+from earful.stages.settle import ANCHOR_WORDS, DRIFT, words_after
 from earful.stages.turn import Turn
 from earful.stages.turn_taking import silence_to_end, trails_off
 
@@ -46,7 +46,7 @@ class Endpointer:
         self._turns = 0
         self._turn: Turn | None = None
         self._spent = 0  # audio before this belongs to finished turns
-        self._said = -math.inf  # live steps still show the words of a turn that ended here
+        self._said: list[TimedWord] = []  # the last words of earlier turns, which live steps still show
         self._pause: _Pause | None = None
         self._pass: FinalPass | None = None
 
@@ -62,7 +62,7 @@ class Endpointer:
                     await self._outbox.send(SpeechResumed(turn=self._turn.number, audio=to_seconds(at)))
                 self._pause = None
                 if not self._turn:
-                    self._turn = Turn(max(self._spent, at - PRE_ROLL), at, self._spent)
+                    self._turn = Turn(max(self._spent, at - PRE_ROLL), at, self._spent, self._said)
                     await self._announce(self._turn)
             case Voice(at, False) if self._turn:
                 self._pause = _Pause(at, self._features.end)
@@ -72,11 +72,10 @@ class Endpointer:
                     self._start_pass(self._turn, self._features.end, "partial")
             case Silence(length):
                 if self._pause and length >= self._pause.ends_turn:
-                    self._said = (self._pause.speech_end + self._pause.features_end) // 2
                     await self._end_turn(self._pause.speech_end + length, "silence")
                     await self._outbox.send(Finalised(self._spent))
-            case Hypothesis(audio, words) if self._turn:
-                await self._hear(self._turn, Hypothesis(audio, [word for word in words if word.start >= self._said]))
+            case Hypothesis() if self._turn:
+                await self._hear(self._turn, message)
             case Boundary(at, reason):
                 await self._close_stretch(at, reason)
             case _:
@@ -100,7 +99,7 @@ class Endpointer:
     async def _hear(self, turn: Turn, hypothesis: Hypothesis) -> None:
         with self._context.timings.of("endpointer"):
             # Words in the margin may yet go to the next turn, so they stay tentative.
-            settled, tentative = turn.hear(hypothesis, turn.first + self._longest - self._margin)
+            settled, tentative = turn.hear(hypothesis, turn.first + self._longest - self._margin - DRIFT)
         if tentative:
             await self._announce_words(turn, settled or tentative)
         if self._options.partials:
@@ -111,7 +110,7 @@ class Endpointer:
             end = hypothesis.audio - UNHEARD
             if turn.number is not None:
                 await self._finish(turn, await self._words(turn, end), end, "silence")
-            await self._go_on(Turn(end, end, end))
+            await self._go_on(Turn(end, end, end, self._said))
 
     async def _read_pause(self, turn: Turn, pause: _Pause) -> _Pause:
         """Waits for the turn's words, whatever the load, so that only the audio decides. The final reuses them."""
@@ -141,6 +140,7 @@ class Endpointer:
     async def _close_stretch(self, at: int, reason: Reason) -> None:
         await self._end_turn(at, reason)
         self._features.drop_before(math.inf)
+        self._said = []
         if reason != "silence":
             self._spent = at
         await self._outbox.send(Finalised(self._spent))
@@ -158,7 +158,7 @@ class Endpointer:
         await self._finish(turn, words[:count], cut, "length")
         start = words[count].start if count < len(words) else cut
         earliest = min(cut, start)
-        following = Turn(earliest - self._margin // 2, start, earliest, words[:count][-ANCHOR_WORDS:])
+        following = Turn(earliest - self._margin // 2, start, earliest, self._said, words[:count][-ANCHOR_WORDS:])
         await self._go_on(following)
         if count < len(words):
             await self._announce(following)
@@ -189,6 +189,7 @@ class Endpointer:
         if self._options.partials and self._context.pace != "file":
             for event in turn.closing_partial(words, max(end, turn.audio)):
                 await self._outbox.send(event)
+        self._said = turn.last_said(words)
         await self._outbox.send(turn.final(words, end, reason))
 
 

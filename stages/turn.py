@@ -6,28 +6,31 @@ from typing import Literal
 
 from earful.stages.events import Final, Partial, Word
 from earful.stages.messages import Hypothesis, Reason, TimedWord, to_seconds
-from earful.stages.settle import Settler
+from earful.stages.settle import ANCHOR_WORDS, DRIFT, Settler, words_after
 
 
 class Turn:
     """Speech is taken to start at `start`, and the turn's audio at `first`, a little earlier.
 
-    A turn has no number until it is announced. `before` holds the previous turn's last words,
-    where the two share audio. No word is timed before `earliest`.
+    A turn has no number until it is announced. No word is timed before `earliest`. Of earlier
+    turns' words, `said` are those that live steps may still show, and `before` those in this turn's audio.
     """
 
-    def __init__(self, first: int, start: int, earliest: int, before: Sequence[TimedWord] = ()) -> None:
+    def __init__(
+        self, first: int, start: int, earliest: int, said: Sequence[TimedWord], before: Sequence[TimedWord] = ()
+    ) -> None:
         self.first, self.start, self.earliest, self.before = first, start, earliest, before
         self.number: int | None = None
         self.heard_until = start  # the end of the latest word
         self.audio = start  # how far live steps have come
-        self._settler = Settler(before)
+        self._said = said
+        self._settler = Settler(said)
         self._appended = self._tentative = ""
 
     def hear(self, hypothesis: Hypothesis, limit: float = math.inf) -> tuple[list[TimedWord], list[TimedWord]]:
         """The newly settled words, and the tentative ones."""
         self.audio = hypothesis.audio
-        words = [word for word in hypothesis.words if word.end > self.first]
+        words = [word for word in hypothesis.words if word.end > self.first - DRIFT]
         settled, tentative = self._settler.update(words, hypothesis.audio, limit)
         if tentative:
             self.heard_until = max(self.heard_until, tentative[-1].end)
@@ -47,6 +50,11 @@ class Turn:
     def closing_partial(self, words: Sequence[TimedWord], audio: int) -> Iterator[Partial]:
         """Appends the rest of the final words, so that a reader of appends alone misses none."""
         return self.partial(self._settler.unsent(words), (), audio)
+
+    def last_said(self, words: Sequence[TimedWord]) -> list[TimedWord]:
+        """The end of the final words, and any that were appended beyond them and must not be sent again."""
+        known = [*self._said, *words]
+        return [*known, *words_after(known, self._settler.sent[-ANCHOR_WORDS:])][-ANCHOR_WORDS:]
 
     def final(self, words: Sequence[TimedWord], end: int, reason: Reason | Literal["length"]) -> Final:
         assert self.number is not None

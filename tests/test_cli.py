@@ -137,7 +137,7 @@ def test_a_microphone_that_gives_only_zeros(alsa, tmp_path):
 
 
 def test_no_microphone(alsa):
-    result = earful("listen", env=alsa(""))
+    result = earful("listen", env=alsa("pcm.!default { type hw card 30 }"))
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "no microphone" in result.stderr
 
