@@ -1,0 +1,22 @@
+# From the repository's root: docker build -f docs/Dockerfile -t earful .
+FROM python:3.11-slim AS build
+RUN apt-get update && apt-get install -y --no-install-recommends build-essential
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE ./
+COPY native native
+COPY stages stages
+COPY pipeline pipeline
+COPY demos demos
+# The image must run on other CPUs than the one that builds it. Earful picks its own kernels at run time.
+RUN python -m venv /opt/earful && CMAKE_ARGS=-DGGML_NATIVE=OFF /opt/earful/bin/pip install --no-cache-dir .
+
+FROM python:3.11-slim
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home earful && install -d -o earful /models
+COPY --from=build /opt/earful /opt/earful
+USER earful
+ENV PATH=/opt/earful/bin:$PATH EARFUL_CACHE=/models
+VOLUME /models
+EXPOSE 8765
+HEALTHCHECK --start-period=10m CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/health')"]
+ENTRYPOINT ["earful", "serve", "--host", "0.0.0.0"]
