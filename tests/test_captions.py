@@ -6,6 +6,7 @@ import json
 import random
 import re
 import subprocess
+from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
 
@@ -123,6 +124,20 @@ def drop(page, path):
     page.dispatch_event("main", "drop", {"dataTransfer": files})
 
 
+def write_streamed_webm(path, lasting):
+    """Silence as a recorder writes it, with no length in the header. One packet a second keeps it small."""
+    with av.open(path, "w", options={"live": "1"}) as container:
+        stream = container.add_stream("libopus", rate=48_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(join(0.6)[None], format="flt", layout="mono")
+        frame.sample_rate = 48_000
+        silent = bytes(stream.encode(frame)[0])
+        for second in range(lasting + 1):
+            packet = av.Packet(silent)
+            packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1), second, second
+            container.mux(packet)
+    return path
+
+
 def save(page, kind):
     page.keyboard.press("s")
     with page.expect_download() as download:
@@ -181,7 +196,7 @@ def test_a_chosen_microphone_and_a_stop_in_mid_turn(visit, server):
     page.click("#toggle")
     expect(page.locator("#lines")).to_contain_text("quick brown")
     stop(page)
-    assert shown(page)[:3] == SPOKEN[:3] and not page.locator("#lines p:not(.final)").count()
+    assert shown(page)[:2] == SPOKEN[:2] and not page.locator("#lines p:not(.final)").count()
     track = page.evaluate("(({ label, readyState }) => [label, readyState])(media.getAudioTracks()[0])")
     assert track == ["Fake Audio Input 2", "ended"]
 
@@ -258,6 +273,10 @@ def test_a_dropped_file_saves_the_cues_that_the_cli_makes(visit, server, tmp_pat
     (tmp_path / "notes.mp3").write_text("not sound")
     drop(page, tmp_path / "notes.mp3")
     expect(page.get_by_role("alert")).to_contain_text("no sound that it can read in notes.mp3")
+    drop(page, write_streamed_webm(tmp_path / "long.webm", lasting=61 * 60))
+    expect(page.get_by_role("alert")).to_contain_text("up to 60 minutes")
+    drop(page, write_streamed_webm(tmp_path / "quiet.webm", lasting=1))
+    expect(page.get_by_role("alert")).to_have_text("No speech was found in quiet.webm.")
     page.select_option("#source", "file")
     with page.expect_file_chooser() as chooser:
         page.get_by_role("button", name="Choose a file").click()

@@ -131,7 +131,7 @@ async function caption(source, isMicrophone) {
   const stream = connect(new URL("..", import.meta.url), {
     sample_rate: source.sampleRate,
     hotwords,
-    ...(source.name && { partials: false, idle_timeout: 0 }),
+    ...(source.name && { partials: false, step: 1.5, idle_timeout: 0 }),
     api_key: apiKey(),
     patience: PATIENCE,
     on_state: showState,

@@ -79,8 +79,7 @@ export async function openFile(file) {
     throw new Error(`This browser finds no sound that it can read in ${file.name}. ${USE_THE_CLI}`);
   };
   const seconds = await duration(file).catch(unreadable);
-  // A recording that was streamed to disk has no length in its header.
-  if (file.size > LARGEST_FILE_BYTES || (Number.isFinite(seconds) && seconds > LONGEST_FILE_MINUTES * 60)) {
+  if (file.size > LARGEST_FILE_BYTES || seconds > LONGEST_FILE_MINUTES * 60) {
     throw new Error(`The page takes files of up to ${LONGEST_FILE_MINUTES} minutes and 1 GB. ${USE_THE_CLI}`);
   }
   const sound = await new OfflineAudioContext(1, 1, FILE_RATE).decodeAudioData(await file.arrayBuffer()).catch(unreadable);
@@ -103,7 +102,9 @@ export async function openFile(file) {
 function duration(file) {
   const audio = Object.assign(new Audio(), { preload: "metadata", src: URL.createObjectURL(file) });
   return new Promise((resolve, reject) => {
-    audio.onloadedmetadata = () => resolve(audio.duration);
+    // A recording that was streamed to disk has no length in its header, and seeking past its end finds it.
+    audio.onloadedmetadata = () => (Number.isFinite(audio.duration) ? resolve(audio.duration) : (audio.currentTime = 1e9));
+    audio.onseeked = () => resolve(audio.currentTime);
     audio.onerror = reject;
   }).finally(() => URL.revokeObjectURL(audio.src));
 }
