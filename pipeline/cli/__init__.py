@@ -17,7 +17,7 @@ from earful.pipeline.cli.common import complain
 COMMANDS = {"transcribe": transcribe, "listen": listen, "serve": serve, "models": models}
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="earful", description="Local, real-time speech recognition.")
     parser.add_argument("--version", action="version", version=version("earful"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = build_parser().parse_args(argv)
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("earful").setLevel(logging.INFO)
     try:
