@@ -18,6 +18,9 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed
 
 import earful
+from earful.stages.chunker import Gate
+from earful.stages.messages import Boundary, to_samples, to_seconds
+from earful.stages.vad import WebRtcDetector
 
 EVENTS: msgspec.json.Decoder[earful.Event] = msgspec.json.Decoder(earful.Event)
 SILENCE_TIMEOUT, PAUSE = 0.6, 0.8
@@ -27,6 +30,7 @@ SILENCE_TIMEOUT, PAUSE = 0.6, 0.8
 class Results:
     gaps: list[float] = field(default_factory=list)  # between a turn's partials, from its speech_start
     finals: list[float] = field(default_factory=list)  # from the end of a turn's last word
+    endings: list[float] = field(default_factory=list)  # from the sample at which the silence timeout runs out
     refusals: list[float] = field(default_factory=list)  # from connecting
     completed: int = 0
 
@@ -38,7 +42,13 @@ async def speak(socket: ClientConnection, audio: bytes, frame: float, start: flo
         await socket.send('{"type":"end"}')
 
 
-async def talk(url: str, audio: bytes, frame: float, delay: float, results: Results) -> None:
+def turn_ends(audio: bytes) -> list[float]:
+    """The gate decides on a fixed grid of samples, so the server will find the same."""
+    marks = Gate(WebRtcDetector(), to_samples(SILENCE_TIMEOUT)).push(np.frombuffer(audio, np.int16) / np.float32(32768))
+    return [to_seconds(mark.at) for mark in marks if isinstance(mark, Boundary)]
+
+
+async def talk(url: str, audio: bytes, ends: list[float], frame: float, delay: float, results: Results) -> None:
     await asyncio.sleep(delay)
     began = shown = time.monotonic()
     async with connect(url, compression=None) as socket, asyncio.TaskGroup() as tasks:
@@ -54,6 +64,8 @@ async def talk(url: str, audio: bytes, frame: float, delay: float, results: Resu
                     shown = now
                 case earful.Final(reason="silence") if event.text:
                     results.finals.append(now - start - event.end)
+                    passed = (at for at in ends if event.end <= at <= now - start)
+                    results.endings.append(now - start - next(passed, event.end + SILENCE_TIMEOUT))
                 case earful.End():
                     results.completed += 1
                 case earful.Error(code="busy"):
@@ -75,21 +87,22 @@ def loop_seconds(server: Served) -> float:
 
 
 async def measure(server: Served, count: int, sentences: list[bytes], arguments: argparse.Namespace) -> None:
+    scripts = [(audio := script(sentences, arguments.seconds, seed), turn_ends(audio)) for seed in range(count)]
     results, before, cpu = Results(), server.metrics("earful_stage_seconds_sum"), time.process_time()
     loop = loop_seconds(server)
     async with asyncio.TaskGroup() as tasks:
-        for index in range(count):
-            audio = script(sentences, arguments.seconds, index)
-            tasks.create_task(talk(server.url, audio, arguments.frame, arguments.ramp * index / count, results))
-    gaps, finals = np.array(results.gaps), np.array(results.finals)
+        for index, (audio, ends) in enumerate(scripts):
+            tasks.create_task(talk(server.url, audio, ends, arguments.frame, arguments.ramp * index / count, results))
+    gaps = np.array(results.gaps)
     print(f"{count} offered: {results.completed} carried, {len(results.refusals)} refused", end="")
     print(
         f" (median {np.median(results.refusals):.3f} s, worst {max(results.refusals):.2f} s)"
         if results.refusals
         else ""
     )
-    print("  between partials: median {:.2f} s, p95 {:.2f} s, p99 {:.2f} s".format(*np.percentile(gaps, [50, 95, 99])))
-    for name, lags in (("last word", finals), ("silence timeout", finals - SILENCE_TIMEOUT)):
+    median, p95 = np.percentile(gaps, [50, 95])
+    print(f"  between partials: median {median:.2f} s, p95 {p95:.2f} s, {np.mean(gaps > 1):.1%} over 1 s")
+    for name, lags in (("end of turn", results.endings), ("last word", results.finals)):
         median, p95 = np.percentile(lags, [50, 95])
         print(f"  {name} to final: median {median:.2f} s, p95 {p95:.2f} s ({len(lags)} turns)")
     print(f"  capacity {server.metrics('earful_capacity_streams')['']:.0f}, server {server.megabytes:.0f} MB")

@@ -64,7 +64,7 @@ class _Batch:
     jobs: list[Job]
     work: Sliced[list[Any]]
     label: str
-    frames: int
+    frames: int  # 0 where that is not known
     seconds: float = 0.0
 
     def advance(self) -> list[Any] | None:
@@ -148,5 +148,6 @@ class Scheduler:
                 frames += 0 if step.state is None else model.open_frames
         self._waiting = [job for job in self._waiting if not job.started]
         label = "encoder (finals)" if steps[0].state is None else "encoder (live steps)"
-        self._batches.append(batch := _Batch(jobs, model.encode(steps), label, frames))
+        exact = not model.open_frames or all(step.state is None for step in steps)  # a young turn's tail is shorter
+        self._batches.append(batch := _Batch(jobs, model.encode(steps), label, frames if exact else 0))
         return batch

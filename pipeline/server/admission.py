@@ -55,8 +55,10 @@ class Admission:
             if stream not in self._talking_until:
                 self.check()
             self._talking_until[stream] = math.inf
+            self._scheduler.capacity.talking = self.talking
         elif isinstance(event, Final):
             self.reserve(stream)
 
     def release(self, stream: Hashable) -> None:
         self._talking_until.pop(stream, None)
+        self._scheduler.capacity.talking = self.talking

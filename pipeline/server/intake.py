@@ -3,7 +3,7 @@
 import io
 import re
 import struct
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import closing
 from typing import Any
 
@@ -123,7 +123,7 @@ class Intake:
 
 
 class _ThreadReader(io.RawIOBase):
-    def __init__(self, read: Callable[[int], Awaitable[bytes]]) -> None:
+    def __init__(self, read: Callable[[int], Coroutine[Any, Any, bytes]]) -> None:
         self._read = read
 
     def readable(self) -> bool:

@@ -180,7 +180,8 @@ class Session:
         self._input.notify()
 
     async def _run(self) -> None:
-        opened, last = time.monotonic(), None
+        opened = time.monotonic()
+        last: End | Error | None = None
         try:
             with self._scope:
                 async with self._stream, anyio.create_task_group() as tasks:
