@@ -6,7 +6,6 @@ Usage: python bench/latency.py [--model NAME]   (needs build/word_times.json, fr
 import argparse
 import difflib
 import json
-import time
 
 import anyio
 import numpy as np
@@ -29,7 +28,7 @@ async def speak(recognizer: earful.Recognizer, audio: Floats) -> tuple[Timed, li
     """Events, and the moments at which silence timed out, in seconds since the audio began. Ends with a flush."""
     events: Timed = []
     timeouts: list[float] = []
-    start = time.perf_counter()
+    start = anyio.current_time()
 
     async def note_timeouts(inbox: Inbox, outbox: Outbox, context: Context) -> None:
         async for message in inbox:
@@ -39,12 +38,12 @@ async def speak(recognizer: earful.Recognizer, audio: Floats) -> tuple[Timed, li
 
     async def feed(stream: earful.Stream) -> None:
         for at in range(0, len(audio), PIECE):
-            await anyio.sleep(start + min(len(audio), at + PIECE) / SAMPLE_RATE - time.perf_counter())
+            await anyio.sleep_until(start + min(len(audio), at + PIECE) / SAMPLE_RATE)
             await stream.send(audio[at : at + PIECE])
         await stream.flush()
 
     stream = recognizer.stream(stages=(*STAGES[:-1], note_timeouts, STAGES[-1]))
-    await drive(stream, feed, lambda event: events.append((time.perf_counter() - start, event)))
+    await drive(stream, feed, lambda event: events.append((anyio.current_time() - start, event)))
     return events, timeouts
 
 

@@ -23,6 +23,7 @@ FORMS = {
     "right-only.wav": "-af pan=stereo|c1=c0",
     "sixteen-channels.wav": "-af pan=hexadecagonal|c0=c0|c3=c0|c9=c0",
     "rf64.wav": "-rf64 always",
+    "latin-1-tag.wav": "-metadata title=caf\udce9",
     "talk.flac": "-ar 192000",
     "talk.mp3": "-ar 44100 -ac 2",
     "vbr-no-header.mp3": "-q:a 4 -write_xing 0",
