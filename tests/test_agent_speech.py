@@ -22,6 +22,7 @@ def events_of(plan):
             yield Partial(turn=turn, append="", words=(), tentative=tentative, audio=0)
         if withdrawn:
             yield EarlyFinal(turn=turn, text="maybe", audio=0)
+            yield Partial(turn=turn, append="", words=(), tentative="from a late step", audio=0)
             yield SpeechResumed(turn=turn, audio=0)
         if overlaps and reason != "flush" and turn + 1 < len(plan):
             yield SpeechStart(turn=(started := turn + 1), start=0)

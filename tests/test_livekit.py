@@ -150,6 +150,8 @@ async def test_an_early_final_is_a_preflight_transcript():
         count = len(user.events)
         user.say(FOX, 3.5)
         assert await user.wait(1) == [words(f"{TRAIN} {FOX}")]
+    kinds = [event.type.value for event in user.events]
+    assert kinds[kinds.index("final_transcript") - 1] == "preflight_transcript", "nothing withdraws the second"
     withdrawal = user.events[count]
     assert withdrawal.type == SpeechEventType.INTERIM_TRANSCRIPT and withdrawal.alternatives[0].text
 

@@ -25,6 +25,7 @@ class Speech:
         self._needs_words = needs_words
         self._settled: dict[int, str] = {}  # of each open turn
         self._shown = ""
+        self._offered: int | None = None  # the turn whose early final stands
         self._answered = False  # the flush that is in progress has given a final
         self.speaking = False
 
@@ -41,12 +42,14 @@ class Speech:
                     yield from self._start(event)
             case Partial():
                 self._settled[event.turn] += event.append
-                yield from self._show(self._settled[event.turn] + event.tentative, event)
+                if event.turn != self._offered:  # LiveKit would take a late partial for a withdrawal
+                    yield from self._show(self._settled[event.turn] + event.tentative, event)
             case EarlyFinal() if event.text:
                 yield from self._start(event)
-                self._shown = event.text
+                self._shown, self._offered = event.text, event.turn
                 yield Update("early", event.text, event)
-            case SpeechResumed() if self.speaking:
+            case SpeechResumed() if event.turn == self._offered:
+                self._offered = None
                 yield Update("resumed", self._shown, event)
             case Final():
                 yield from self._finish(event)
@@ -59,7 +62,7 @@ class Speech:
     def stop(self, event: Event | None = None) -> Iterator[Update]:
         if self.speaking:
             yield from self._show("", event)
-            self.speaking = False
+            self.speaking, self._offered = False, None
             yield Update("stop", "", event)
 
     def _start(self, event: Event | None) -> Iterator[Update]:
