@@ -13,7 +13,7 @@ from earful.stages.messages import TimedWord, to_samples
 
 # Waits are multiples of the stream's silence_timeout.
 LONGEST_WAIT, SHORTEST_WAIT = 2.0, 0.4
-CLOSING_CHANCES, WAITS = (0.5, 0.85, 0.97), (LONGEST_WAIT, 1.3, SHORTEST_WAIT)
+CLOSING_CHANCES, WAITS = (0.5, 0.85, 0.92), (LONGEST_WAIT, 1.3, SHORTEST_WAIT)
 ANSWER_WAIT = 0.6
 
 
@@ -44,7 +44,8 @@ def silence_to_end(words: Sequence[TimedWord], timeout: float) -> int:
 def _wait(words: Sequence[TimedWord]) -> float:
     if trails_off(words):
         return LONGEST_WAIT
-    wait = float(np.interp(words[-1].closing, CLOSING_CHANCES, WAITS))
+    # A word that the model doubts is often a fragment.
+    wait = float(np.interp(words[-1].closing * words[-1].confidence, CLOSING_CHANCES, WAITS))
     last = [letters(word.text) for word in words[-2:]]
     if len(words) == 1 and last[0] in ANSWERS:  # the model often leaves a lone word with no stop
         return min(wait, ANSWER_WAIT)

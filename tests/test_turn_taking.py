@@ -47,6 +47,10 @@ def test_the_wait_follows_the_words(text, closing, expected):
     assert wait(text, closing) == expected
 
 
+def test_a_doubtful_last_word_waits_longer():
+    assert silence_to_end([TimedWord("Spec.", 0, 0, confidence=0.4, closing=0.99)], 1.0) == 2 * RATE
+
+
 @given(st.sampled_from(["", "no", "call 555", "so and", "?", "it works"]), st.floats(0, 1), st.floats(0, 1))
 def test_a_surer_stop_never_waits_longer(text, one, other):
     assert SHORTEST_WAIT <= wait(text, max(one, other)) <= wait(text, min(one, other)) <= LONGEST_WAIT
