@@ -1,5 +1,6 @@
 """Builds, caches and runs ggml graphs over a batch of streams' frames, laid end to end."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from earful.native.errors import ModelError
 
 MOST_NODES = 4096
 MOST_GRAPHS = 64
+CALLS_BETWEEN_YIELDS = 16
 
 
 class Tensor(NamedTuple):
@@ -41,10 +43,15 @@ class Graph:
         self.handle = ggml.lib.ggml_new_graph_custom(self._context, MOST_NODES, False)
         self._unbound: list[tuple[Any, str, Any]] = []  # also keeps the argument structs alive
         self._buffers: list[Any] = []
+        self._calls = 0
         self._ends: list[Tensor] = []  # the input, then the outputs
 
     def call(self, function: str, *arguments: Any) -> Any:
         """Calls one of ggml's graph-building functions."""
+        self._calls += 1
+        if self._calls % CALLS_BETWEEN_YIELDS == 0:
+            # Each C call frees the GIL too briefly for the event loop to take it, yet restarts the loop's wait for it.
+            time.sleep(1e-5)
         return getattr(ggml.lib, f"ggml_{function}")(self._context, *arguments)
 
     def input(self, width: int, rate: int = 1) -> Tensor:

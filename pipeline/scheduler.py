@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,7 +88,7 @@ class Scheduler:
         self._waiting: list[Job] = []
         self._batches: list[_Batch] = []
         self._work_arrived = anyio.Event()
-        self._worker = anyio.CapacityLimiter(1)  # its own, so that the host's threads cannot crowd it out
+        self._waiter = anyio.CapacityLimiter(1)  # its own, so that the host's threads cannot crowd it out
 
     @property
     def idle(self) -> bool:
@@ -100,6 +101,11 @@ class Scheduler:
         return job
 
     async def run(self) -> None:
+        # Always the same thread: OpenMP makes a team for each caller, and stops spinning once they outnumber the cores.
+        with ThreadPoolExecutor(1, "earful-model") as worker:
+            await self._serve(worker)
+
+    async def _serve(self, worker: ThreadPoolExecutor) -> None:
         while True:
             batch = self._most_urgent()
             if batch is None:
@@ -107,7 +113,7 @@ class Scheduler:
                 await self._work_arrived.wait()
                 continue
             start = time.perf_counter()
-            outputs = await anyio.to_thread.run_sync(batch.advance, limiter=self._worker)
+            outputs = await anyio.to_thread.run_sync(worker.submit(batch.advance).result, limiter=self._waiter)
             seconds = time.perf_counter() - start
             batch.seconds += seconds
             self._timings.add(batch.label, seconds)
