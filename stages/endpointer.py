@@ -74,7 +74,7 @@ class Endpointer:
                 if self._pause and length >= self._pause.ends_turn:
                     await self._end_turn(self._pause.speech_end + length, "silence")
                     await self._outbox.send(Finalised(self._spent))
-            case Hypothesis() if self._turn:
+            case Hypothesis() if self._turn and not (self._pause and self._pause.offered):  # else it is older news
                 await self._hear(self._turn, message)
             case Boundary(at, reason):
                 await self._close_stretch(at, reason)
