@@ -16,6 +16,7 @@ fi
 [ -d .venv ] || python3 -m venv .venv
 export PATH="$PWD/.venv/bin:$PATH"
 pip install --quiet --editable ".[dev]"
+pip install --quiet --no-deps silero-vad==6.3
 earful models download
 
 ruff check .
