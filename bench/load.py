@@ -44,7 +44,8 @@ async def speak(socket: ClientConnection, audio: bytes, frame: float, start: flo
 
 def turn_ends(audio: bytes) -> list[float]:
     """The gate decides on a fixed grid of samples, so the server will find the same."""
-    marks = Gate(WebRtcDetector(), to_samples(SILENCE_TIMEOUT)).push(np.frombuffer(audio, np.int16) / np.float32(32768))
+    samples = (np.frombuffer(audio, np.int16) / 32768).astype(np.float32)
+    marks = Gate(WebRtcDetector(), to_samples(SILENCE_TIMEOUT)).push(samples)
     return [to_seconds(mark.at) for mark in marks if isinstance(mark, Boundary)]
 
 

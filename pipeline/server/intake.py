@@ -23,6 +23,7 @@ from earful.stages.pcm import PcmReader, Resampler
 
 SIGNATURE = re.compile(rb"RIFF....WAVE|OggS\0|\x1a\x45\xdf\xa3|fLaC|....ftyp|ID3[\2-\4]\0", re.DOTALL)
 SIGNATURE_BYTES = 12
+MP4_HEAD_BYTES = 512  # the decoder streams an MP4 only if its first read shows that the index comes first
 LONGEST_WAV_HEADER = 1 << 20
 WAV_ENCODINGS = {(1, 16): "s16le", (3, 32): "f32le", (6, 8): "alaw", (7, 8): "mulaw"}  # by format tag and bits
 WAV_EXTENSIBLE = 0xFFFE
@@ -44,6 +45,8 @@ class Intake:
     async def read_any(self, options: StreamOptions | None, pace: Pace, most_undecoded: int) -> None:
         """Bytes with a container's signature are never read as raw samples, whatever `options` says."""
         await self._fill(SIGNATURE_BYTES)
+        if self._head[4:8] == b"ftyp":
+            await self._fill(MP4_HEAD_BYTES)
         if pace != "file" and (wav := await self._wav_options()):
             await self.read_raw(wav)
         elif options and not SIGNATURE.match(self._head):
