@@ -15,7 +15,8 @@ TEXT = (
 )
 
 if __name__ == "__main__":
-    voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json")))
+    model, config = (hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json"))
+    voice = PiperVoice.load(model, config)
     rate = voice.config.sample_rate
     sentences = voice.synthesize(TEXT, SynthesisConfig(noise_scale=0, noise_w_scale=0))
     audio = np.concatenate([np.pad(sentence.audio_float_array / 2, rate // 2) for sentence in sentences])
