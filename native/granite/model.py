@@ -18,6 +18,7 @@ from earful.native.modelfile import ModelFile
 from earful.native.rivals import rivals
 from earful.native.vocabulary import Vocabulary
 
+PROMPT_STEP = 4  # frames
 SPARE_SLOTS = 2  # kept for the next turns, which saves their page faults
 
 
@@ -83,7 +84,10 @@ class Granite:
         frames = len(mels) // per_frame
         state.loudest = max(state.loudest, float(mels.max()))
         before = mels[:1] if state.before is None else state.before
-        segment = Segment(frames, state.committed, max(0, frames - self.open_frames), state.slot)
+        # A long step means that the machine is behind, so it leaves less to do again.
+        late = max(0, len(step.features) // per_frame - PROMPT_STEP)
+        tail = max(self.open_frames // 2, self.open_frames - 2 * late)
+        segment = Segment(frames, state.committed, max(0, frames - tail), state.slot)
         if done := segment.commit * per_frame:
             state.before = mels[done - 1 : done]
         state.mels = mels[done:]
