@@ -51,7 +51,6 @@ class Session:
     ) -> None:
         self.protocol, self.options, self.pace = protocol, options, pace
         self.failure: EarfulError | None = None
-        self.observers: list[Callable[[Event | None], None]] = []  # each gets every later event, then None
         self.on_taken: Callable[[], None] = lambda: None
         self.audio = 0.0  # seconds that have gone into the stream
         self.ended = False  # takes no more input
@@ -199,7 +198,6 @@ class Session:
                 self._publish(last)
             self._finished = True
             self._output.notify()
-            self._tell_observers(None)
             outcome = self.failure.code if self.failure else "ended" if last else "abandoned"
             self._hub.metrics.streams.labels(self.protocol, outcome).inc()
             lasted = time.monotonic() - opened
@@ -254,7 +252,7 @@ class Session:
                 await self._stream.send(item)
 
     async def _collect(self) -> End | None:
-        """Does not wait for the client, so that a slow reader delays neither observers nor measurements."""
+        """Does not wait for the client, so that a slow reader does not delay the measurements."""
         try:
             async for event in self._stream:
                 if isinstance(event, End):
@@ -286,13 +284,5 @@ class Session:
         self._seq += 1
         self._unread.append(event)
         self._output.notify()
-        self._tell_observers(event)
         if len(self._unread) >= self._settings.max_unread:
             self.abort(EventOverflowError(f"{len(self._unread)} events are unread: read events while you send audio"))
-
-    def _tell_observers(self, event: Event | None) -> None:
-        for observer in list(self.observers):
-            try:
-                observer(event)
-            except Exception:
-                log.exception("a stream's observer failed")
