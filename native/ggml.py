@@ -36,6 +36,7 @@ tensor ggml_silu(context, tensor);
 tensor ggml_relu(context, tensor);
 tensor ggml_sigmoid(context, tensor);
 tensor ggml_cont(context, tensor);
+tensor ggml_reshape_2d(context, tensor, int64_t, int64_t);
 tensor ggml_view_2d(context, tensor, int64_t, int64_t, size_t, size_t);
 
 graph ggml_new_graph_custom(context, size_t, bool);

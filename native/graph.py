@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from earful.native import ggml, kernels
-from earful.native.arrays import Array, Floats
+from earful.native.arrays import Array, Floats, page_aligned
 from earful.native.errors import ModelError
 
 MOST_NODES = 4096
@@ -29,6 +29,7 @@ class Segment(NamedTuple):
     position: int = 0
     commit: int = 0
     state: Floats | None = None
+    chunk: int = 0
 
 
 class Graph:
@@ -95,12 +96,10 @@ class Graph:
 
     def bind(self) -> int:
         """Tells the kernels where the allocator put their tensors. Returns the lowest address."""
-        addresses = []
         for arguments, name, tensor in self._unbound:
-            data = ggml.lib.ggml_get_data(tensor)
-            setattr(arguments, name, data)
-            addresses.append(int(ggml.ffi.cast("uintptr_t", data)))
-        return min(addresses)
+            setattr(arguments, name, ggml.lib.ggml_get_data(tensor))
+        tensors = [self._ends[0].handle, *(tensor for _, _, tensor in self._unbound)]
+        return min(int(ggml.ffi.cast("uintptr_t", ggml.lib.ggml_get_data(tensor))) for tensor in tensors)
 
     def ends(self, frames: int) -> list[Floats]:
         """Views of the input and the outputs."""
@@ -124,6 +123,7 @@ class Runtime:
         allocator = ggml.lib.ggml_gallocr_new(ggml.lib.ggml_backend_cpu_buffer_type())
         self._allocator = ggml.ffi.gc(allocator, ggml.lib.ggml_gallocr_free)
         self._working_bytes = 0
+        self._scratch: dict[int, Array] = {}
         self._graphs: OrderedDict[Hashable, Graph] = OrderedDict()
 
     def run(
@@ -135,6 +135,7 @@ class Runtime:
             if segment.frames < 1 or not 0 <= segment.commit <= segment.frames:
                 raise ValueError(f"cannot commit {segment.commit} of {segment.frames} frames")
             entry.first, entry.frames, entry.position, entry.commit = frames, *segment[:3]
+            entry.chunk = segment.chunk
             if segment.state is not None:
                 entry.state = kernels.ffi.from_buffer("float[]", segment.state)
             frames += segment.frames
@@ -145,6 +146,12 @@ class Runtime:
         if status := ggml.lib.ggml_backend_graph_compute(self._backend, graph.handle):
             raise ModelError(f"ggml could not run the model (status {status})")
         return outputs
+
+    def scratch(self, floats: int) -> Array:
+        """Memory for one node at a time, with `floats` for each thread."""
+        if floats not in self._scratch:
+            self._scratch[floats] = page_aligned(4 * floats * self.threads)
+        return self._scratch[floats]
 
     def close(self) -> None:
         """Graphs point back at the runtime, and would keep the weights until a garbage collection."""

@@ -12,6 +12,7 @@ from earful.native.kernels import lib
 
 Activation = Literal["identity", "silu", "relu", "glu"]
 NORM_EPSILON = 1e-5
+LONGEST_SEGMENT = 1024  # frames, under relative attention
 
 
 def _require(condition: bool, problem: str) -> None:
@@ -62,14 +63,15 @@ def linear(
     name: str,
     *,
     norm: str | None = None,
+    silu: bool = False,
     softmax: bool = False,
     activation: Activation = "identity",
     residual: Tensor | None = None,
 ) -> Tensor:
-    """activation(W(x) + b) + residual, where x first passes the layer norm `norm`, or softmax."""
-    fields = _row_fields(graph, x, norm)
-    stock = graph.runtime.kernels.precision == "q8_0"
-    weights = _weight(graph, f"{name}.weight", None, x.width // 32 * 34 if stock else x.width, kind=np.int8)
+    """activation(W(x) + b) + residual, where x first passes the layer norm `norm` (then `silu`), or softmax."""
+    fields = _row_fields(graph, x, norm) | {"silu": silu, "rotate": f"{name}.rotated" in graph.runtime.weights}
+    stock = {"q8_0": x.width // 32 * 34, "f32": x.width * 4}.get(graph.runtime.kernels.precision)  # a row's bytes
+    weights = _weight(graph, f"{name}.weight", None, stock or x.width, kind=np.int8)
     outputs = len(weights)
     shape = (outputs // 2 if activation == "glu" else outputs, x.rate)
     _require(outputs % 32 == 0, f"{name} has {outputs} outputs, not a multiple of 32")
@@ -89,7 +91,8 @@ def linear(
 
 def _stock_linear(graph: Graph, x: Tensor, weights: Array, bias: Array, activation: Activation) -> Any:
     outputs = len(bias)
-    product = graph.call("mul_mat", graph.constant(weights, ggml.Q8_0, x.width, outputs), x.handle)
+    kind = ggml.F32 if graph.runtime.kernels.precision == "f32" else ggml.Q8_0
+    product = graph.call("mul_mat", graph.constant(weights, kind, x.width, outputs), x.handle)
     y = graph.call("add", product, graph.constant(bias, ggml.F32, outputs, 1))
     if activation == "glu":
         rows = graph.capacity * x.rate
@@ -98,12 +101,12 @@ def _stock_linear(graph: Graph, x: Tensor, weights: Array, bias: Array, activati
     return y if activation == "identity" else graph.call(activation, y)
 
 
-def float_linear(graph: Graph, x: Tensor, name: str) -> Tensor:
+def float_linear(graph: Graph, x: Tensor, name: str, *, relu: bool = False) -> Tensor:
     """The weight is [inputs, outputs]."""
     weights = _weight(graph, f"{name}.weight", x.width, None)
     outputs = weights.shape[1]
     _require(outputs % 32 == 0 and x.width <= lib.EF_MAX_FLOAT_INPUTS, f"{name} has an unsupported shape")
-    fields = {"weights": weights, "bias": _weight(graph, f"{name}.bias", outputs), "outputs": outputs}
+    fields = {"weights": weights, "bias": _weight(graph, f"{name}.bias", outputs), "outputs": outputs, "relu": relu}
     return _floats(
         graph, "float_linear", "ef_float_linear", (outputs, x.rate), x.rate, input=x, inputs=x.width, **fields
     )
@@ -120,11 +123,70 @@ def block_attention(graph: Graph, qkv: Tensor, name: str, *, heads: int, context
     return _floats(graph, "attention", "ef_attention", shape, qkv.rate, input=qkv, positions=positions, **fields)
 
 
+def relative_attention(
+    graph: Graph, qkv: Tensor, name: str, *, heads: int, span: tuple[int, int], memory: int, state_offset: int
+) -> Tensor:
+    """`span` is how far ahead of and behind a query it sees. Keeps 2 x memory x width floats of state.
+
+    The caller keeps each segment within LONGEST_SEGMENT frames.
+    """
+    depth, distances = qkv.width // (3 * heads), sum(span) + 1
+    _require(qkv.width == 3 * heads * depth and depth % 32 == 0, "a head's width is not a multiple of 32")
+    _require(depth <= lib.EF_MAX_HEAD_WIDTH and qkv.rate == 1, "its attention is too large")
+    floats = (2 * depth + 64) * (memory + LONGEST_SEGMENT + 32)
+    fields: dict[str, Any] = {"heads": heads, "head_width": depth, "ahead": span[0], "behind": span[1]}
+    fields |= {"positions": _weight(graph, f"{name}.positions", heads, distances, depth), "memory": memory}
+    fields |= {"position_bias": _weight(graph, f"{name}.position_bias", heads, distances)}
+    fields |= {"scratch": graph.runtime.scratch(floats), "scratch_floats": floats, "state_offset": state_offset}
+    return _floats(graph, "relative_attention", "ef_relative_attention", (heads * depth, 1), 1, input=qkv, **fields)
+
+
+def halve(graph: Graph, x: Tensor, name: str, *, bins: int, causal: bool, state_offset: int) -> Tensor:
+    """A row of `x` is one bin's channels, and `bins` rows are one moment. Keeps a moment as its state.
+
+    A causal convolution's input starts late, by one moment less than a frame.
+    """
+    weights = _weight(graph, f"{name}.weight", 9, None)
+    channels, moments, output_bins = weights.shape[1], x.rate // bins, halved_bins(bins, causal)
+    fits = x.width in (1, channels) and x.rate % (2 * bins) == 0
+    _require(fits and channels % 16 == 0 and channels <= lib.EF_MAX_FLOAT_INPUTS, f"{name} has an unsupported shape")
+    fields: dict[str, Any] = {"weights": weights, "bias": _weight(graph, f"{name}.bias", channels)}
+    fields |= {"bins": bins, "output_bins": output_bins, "channels": channels, "spread": x.width == 1}
+    fields |= {"padding": 1 + causal, "lead": (moments - 1) * causal, "state_offset": state_offset}
+    return _floats(graph, "halve", "ef_halve", (channels, moments // 2 * output_bins), moments // 2, input=x, **fields)
+
+
+def halved_bins(bins: int, causal: bool) -> int:
+    return (bins + 1 + causal) // 2
+
+
+def one_row_per_frame(graph: Graph, x: Tensor) -> Tensor:
+    return Tensor(graph.call("reshape_2d", x.handle, x.width * x.rate, graph.capacity), x.width * x.rate, 1)
+
+
+def lstm(graph: Graph, x: Tensor, name: str, *, state_offset: int) -> Tensor:
+    """One time step: each segment is one frame, and has a state. Keeps 2 x width floats of it."""
+    fields = {"width": x.width, "state_offset": state_offset}
+    last = _floats(graph, "lstm_recall", "ef_lstm", (x.width, 1), 1, **fields)
+    gates = linear(graph, last, f"{name}.recurrent", residual=linear(graph, x, f"{name}.input"))
+    _require(gates[1:] == (4 * x.width, 1), f"{name} has an unsupported shape")
+    return _floats(graph, "lstm_cell", "ef_lstm", (x.width, 1), 1, gates=gates, **fields)
+
+
 def depthwise_silu(graph: Graph, x: Tensor, name: str, *, taps: int, stride: int, state_offset: int) -> Tensor:
     """Keeps (taps // 2) x width floats of state."""
+    return _depthwise(graph, x, name, taps, stride, state_offset, causal=False)
+
+
+def causal_depthwise(graph: Graph, x: Tensor, name: str, *, taps: int, state_offset: int) -> Tensor:
+    """Keeps (taps - 1) x width floats of state."""
+    return _depthwise(graph, x, name, taps, 1, state_offset, causal=True)
+
+
+def _depthwise(graph: Graph, x: Tensor, name: str, taps: int, stride: int, state_offset: int, causal: bool) -> Tensor:
     _require(taps % 2 == 1 and taps <= lib.EF_MAX_TAPS, f"a convolution has {taps} taps")
     _require(x.width % 64 == 0 and x.rate % stride == 0, f"{name} has an unsupported shape")
     fields: dict[str, Any] = {"width": x.width, "taps": taps, "stride": stride, "state_offset": state_offset}
     fields |= {"weights": _weight(graph, f"{name}.weight", taps, x.width)}
-    fields |= {"bias": _weight(graph, f"{name}.bias", x.width)}
+    fields |= {"bias": _weight(graph, f"{name}.bias", x.width), "causal": causal}
     return _floats(graph, "depthwise", "ef_depthwise", (x.width, x.rate // stride), x.rate, input=x, **fields)

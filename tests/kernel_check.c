@@ -61,7 +61,7 @@ static void check_linear(const ef_kernels *kernels, int limit, int rows, int inp
             wanted[m * width + n] = y + residual[m * width + n];
         }
     }
-    run(kernels->quantise, &(ef_rows){{&batch, 1, 0, 0}, x, NULL, NULL, quantised, inputs, 0});
+    run(kernels->quantise, &(ef_rows){{&batch, 1, 0, 0}, x, NULL, NULL, quantised, inputs, 0, 0, 0});
     run(kernels->linear, &(ef_linear){{&batch, 1, 0, 0}, quantised, packed, columns, residual, got, inputs, outputs, activation});
     expect_close("linear", got, wanted, rows * width, 1e-3f);
     void *all[] = {x, columns, residual, got, wanted, sums, plain, packed, quantised};
@@ -79,20 +79,49 @@ static void check_floats(const ef_kernels *kernels, int frames) {
         for (int i = 0; i < 2; i++) {
             y[i] = calloc(size, sizeof(float));
             state[i] = memcpy(malloc(STATE * sizeof(float)), start, STATE * sizeof(float));
-            ef_batch batch = {frames, 1, &(ef_segment){0, frames, 17, frames / 2, state[i]}};
+            ef_batch batch = {frames, 1, &(ef_segment){0, frames, 17, frames / 2, state[i], 0}};
             ef_work work = {&batch, 2, 0, 0};
-            ef_rows rows = {work, x, weights, weights + WIDTH, y[i], WIDTH, 1e-5f};
+            ef_rows rows = {work, x, weights, weights + WIDTH, y[i], WIDTH, 1e-5f, frames % 2, 0};
             ef_operation by_row[] = {both[i]->norm, both[i]->softmax, both[i]->best, both[i]->mean_of_pairs};
             if (which < 4) run(by_row[which], &rows);
-            if (which == 4) run(both[i]->float_linear, &(ef_float_linear){work, x, weights, start, y[i], WIDTH, WIDTH});
+            if (which == 4) run(both[i]->float_linear, &(ef_float_linear){work, x, weights, start, y[i], WIDTH, WIDTH, frames % 2});
             if (which == 5) run(both[i]->attention, &(ef_attention){work, x, weights, y[i], 3, 64, CONTEXT, 0});
-            if (which == 6) run(both[i]->depthwise, &(ef_depthwise){work, x, weights, start, y[i], WIDTH, 7, 1 + frames % 2, 0});
+            if (which == 6) run(both[i]->depthwise, &(ef_depthwise){work, x, weights, start, y[i], WIDTH, 7, 1 + frames % 2, frames % 3 == 0, 0});
         }
         expect_close(names[which], y[0], y[1], size, 1e-4f);
         expect_close(names[which], state[0], state[1], STATE, 0);
         for (int i = 0; i < 2; i++) free(y[i]), free(state[i]);
     }
     free(x), free(weights), free(start);
+}
+
+/* The transducers' operations, with buffers of just the sizes that kernels.h asks for. */
+static void check_transducer(const ef_kernels *kernels, int frames) {
+    enum { DEPTH = 32, WIDTH = 2 * DEPTH, MEMORY = 9, CHUNK = 4, DISTANCES = MEMORY + 2 * CHUNK - 1, BINS = 7, STATE = 2 * MEMORY * WIDTH };
+    const ef_kernels *both[] = {kernels, ef_find_kernels("portable")};
+    const int size = frames * 4 * WIDTH, room = (2 * DEPTH + 64) * (MEMORY + frames + 32);
+    float *x = random_floats(2 * frames * BINS * WIDTH), *weights = random_floats(DISTANCES * WIDTH), *start = random_floats(STATE);
+    float *bias = random_floats(WIDTH), *scratch = random_floats(3 * room);
+    const char *names[] = {"relative_attention", "halve, spreading", "halve", "lstm_recall", "lstm_cell"};
+    for (int which = 0; which < 5; which++) {
+        float *y[2], *state[2];
+        for (int i = 0; i < 2; i++) {
+            y[i] = calloc(size, sizeof(float));
+            state[i] = memcpy(malloc(STATE * sizeof(float)), start, STATE * sizeof(float));
+            const int rows = which < 3 ? frames : 1;
+            ef_batch batch = {rows, 1, &(ef_segment){0, rows, frames % 5 * CHUNK, rows, state[i], CHUNK}};
+            ef_work work = {&batch, 1, 0, 0};
+            if (which == 0)
+                run(both[i]->relative_attention, &(ef_relative_attention){work, x, weights, bias, y[i], scratch, 2, DEPTH, CHUNK - 1,
+                                                                          MEMORY + CHUNK - 1, MEMORY, room, 0});
+            else if (which < 3) run(both[i]->halve, &(ef_halve){work, x, weights, bias, y[i], BINS, 4, 2, WIDTH, which == 1, 1, 0});
+            else run(which == 3 ? both[i]->lstm_recall : both[i]->lstm_cell, &(ef_lstm){work, x, y[i], WIDTH, 0});
+        }
+        expect_close(names[which], y[0], y[1], size, 1e-4f);
+        expect_close(names[which], state[0], state[1], STATE, 1e-5f);
+        for (int i = 0; i < 2; i++) free(y[i]), free(state[i]);
+    }
+    free(x), free(weights), free(start), free(bias), free(scratch);
 }
 
 int main(int count, char **names) {
@@ -104,6 +133,7 @@ int main(int count, char **names) {
         for (int r = 0; r < 12; r++) {
             check_linear(kernels, limit, rows[r], 64 * (1 + r % 3), 32 * (1 + r % 5), r % 4);
             check_floats(kernels, rows[r]);
+            check_transducer(kernels, rows[r]);
         }
         check_linear(kernels, limit, 101, 16384, 64, EF_IDENTITY); /* several blocks of rows */
         printf("%s: %d failures\n", names[i], failures);

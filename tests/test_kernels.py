@@ -62,6 +62,19 @@ def test_linear_with_norm_activation_and_residual(chosen, activation, rows):
     assert np.linalg.norm(got - x - y) / np.linalg.norm(y) < 0.025
 
 
+@pytest.mark.parametrize("name", [name for name in AVAILABLE if name != "ggml"])
+@pytest.mark.parametrize("width", [128, 640, 1024])
+def test_rotation_tames_a_huge_channel(name, width):
+    x, weight, chosen = random(9, width), random(64, width), AVAILABLE[name]
+    x[:, 5] = 100
+    errors = []
+    for rotate in (False, True):
+        weights = dict(linear_tensors("l", weight, np.zeros(64, np.float32), chosen.precision, rotate=rotate))
+        got = run(chosen, weights, lambda g, x: layers.linear(g, x, "l"), x)
+        errors.append(np.linalg.norm(got - x @ weight.T) / np.linalg.norm(x @ weight.T))
+    assert errors[1] < 0.03 and (width < 1024 or errors[1] < errors[0] * 0.8)
+
+
 @every_kernel
 def test_softmax_before_a_linear_layer_and_best_token(chosen):
     x, weight = random(9, 256) * 6, random(64, 256)

@@ -6,7 +6,8 @@ enum { BAND = 256 };
 
 INLINE void convolve_band(const ef_depthwise *op, const ef_segment *segment, int channel) {
     static const float zeros[BAND];
-    const int rate = op->work.rate, width = op->width, taps = op->taps, reach = taps / 2;
+    const int rate = op->work.rate, width = op->width, taps = op->taps, causal = op->causal;
+    const int reach = causal ? taps - 1 : taps / 2;
     const int rows = segment->frames * rate, band = lesser(BAND, width - channel);
     const float *input = op->input + (size_t)segment->first * rate * width + channel;
     const float *weights = op->weights + channel, *bias = op->bias + channel;
@@ -17,7 +18,7 @@ INLINE void convolve_band(const ef_depthwise *op, const ef_segment *segment, int
                  : (at) < 0 ? past + (size_t)(reach + (at)) * width : input + (size_t)(at) * width)
     for (int row = 0; row < rows; row += op->stride, output += width) {
         for (int t = 0; t < taps; t++) window[t] = ROW(row + t - reach);
-        const float *coming = ROW(row + reach + 2);
+        const float *coming = ROW(row + taps - reach + 1);
         for (int i = 0; i < band; i += 4 * LANES) {
             floats sums[4];
             UNROLL for (int v = 0; v < 4; v++) {
@@ -26,7 +27,7 @@ INLINE void convolve_band(const ef_depthwise *op, const ef_segment *segment, int
             }
             for (int t = 0; t < taps; t++) UNROLL for (int v = 0; v < 4; v++)
                 sums[v] += load(window[t] + i + v * LANES) * load(weights + t * width + i + v * LANES);
-            UNROLL for (int v = 0; v < 4; v++) store(output + i + v * LANES, gated(sums[v], sums[v]));
+            UNROLL for (int v = 0; v < 4; v++) store(output + i + v * LANES, causal ? sums[v] : gated(sums[v], sums[v]));
         }
     }
     if (past && segment->commit)

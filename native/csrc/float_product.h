@@ -41,7 +41,10 @@ OPERATION(float_linear) {
             float *y = op->output + (size_t)first * outputs + column;
             multiply_strip(op->input + (size_t)first * inputs, inputs, 1, strip, STRIP, y, outputs, count, inputs);
             for (int m = 0; m < count; m++, y += outputs)
-                for (int i = 0; i < STRIP; i += LANES) store(y + i, load(y + i) + load(op->bias + column + i));
+                for (int i = 0; i < STRIP; i += LANES) {
+                    floats sum = load(y + i) + load(op->bias + column + i);
+                    store(y + i, op->relu ? maximum(sum, splat(0)) : sum);
+                }
         }
     }
     leave(&op->work, threads);

@@ -12,6 +12,7 @@ typedef struct {
     int32_t position; /* frames that the stream committed before these */
     int32_t commit;   /* leading frames to write to the state */
     float *state;     /* NULL for a pass over a whole turn */
+    int32_t chunk;    /* frames in a chunk of relative attention; 0 makes the segment one chunk */
 } ef_segment;
 
 /* Read when a graph runs, so one graph serves any mix of streams that fits its tensors. */
@@ -34,6 +35,8 @@ typedef struct {
     void *output;
     int32_t width;
     float epsilon;
+    int32_t silu;   /* after the norm */
+    int32_t rotate; /* before quantising: see rotate_row */
 } ef_rows;
 
 enum { EF_IDENTITY, EF_SILU, EF_RELU, EF_GLU };
@@ -56,7 +59,7 @@ typedef struct {
     ef_work work;
     const float *input, *weights /* [inputs][outputs] */, *bias;
     float *output;
-    int32_t inputs, outputs;
+    int32_t inputs, outputs, relu;
 } ef_float_linear;
 
 /* Attention within blocks of `context` rows, with Shaw's relative positions. */
@@ -69,13 +72,45 @@ typedef struct {
     int64_t state_offset;   /* to [heads][2][context][head_width] */
 } ef_attention;
 
-/* Centred depthwise convolution, bias and SiLU. The work's rate is the input's. */
+/* A query sees its own chunk, and the whole chunks that fit in the `memory` frames before that, as far
+ * as the table of positions goes. Every segment reads that one table, so nothing is broadcast over the batch. */
+typedef struct {
+    ef_work work;
+    const float *input;         /* [rows][3][heads][head_width]: scaled queries, keys, values */
+    const float *positions;     /* [heads][ahead + 1 + behind][head_width], by query - key + ahead */
+    const float *position_bias; /* [heads][ahead + 1 + behind] */
+    float *output, *scratch;    /* scratch: [threads][scratch_floats] */
+    int32_t heads, head_width, ahead, behind, memory;
+    int64_t scratch_floats;     /* at least (2 head_width + 64) x (memory + a segment's frames + 32) */
+    int64_t state_offset;       /* to [heads][memory][2][head_width] */
+} ef_relative_attention;
+
+/* Depthwise 3 x 3 convolution of stride 2 over [time][bins][channels]; with `spread`, from one
+ * channel to all, and then ReLU. Output row r reads rows 2r - 1 to 2r + 1, and the work's rate is
+ * the output's. A stream's first `lead` rows count as padding, which makes it causal. */
+typedef struct {
+    ef_work work;
+    const float *input, *weights /* [3][3][channels] */, *bias;
+    float *output;
+    int32_t bins, output_bins, padding /* bins before the first */, channels, spread, lead;
+    int64_t state_offset; /* to one row of input; every segment needs a state */
+} ef_halve;
+
+typedef struct {
+    ef_work work;
+    const float *gates; /* [rows][4][width]: input, forget, cell, output */
+    float *output;
+    int32_t width;
+    int64_t state_offset;
+} ef_lstm;
+
+/* Depthwise convolution and bias: centred and then SiLU, or else causal. The work's rate is the input's. */
 typedef struct {
     ef_work work;
     const float *input, *weights /* [taps][width] */, *bias;
     float *output;
-    int32_t width, taps, stride;
-    int64_t state_offset; /* to [taps / 2][width] */
+    int32_t width, taps, stride, causal;
+    int64_t state_offset; /* to [taps / 2][width], or [taps - 1][width] if causal */
 } ef_depthwise;
 
 typedef void (*ef_operation)(void *tensor, int thread, int threads, void *arguments);
@@ -86,6 +121,8 @@ typedef struct {
     ef_operation mean_of_pairs;                   /* ef_rows, at the output's rate */
     ef_operation best;                            /* ef_rows, to (index, log-sum-exp, probability) */
     ef_operation linear, float_linear, attention, depthwise;
+    ef_operation relative_attention, halve;
+    ef_operation lstm_recall, lstm_cell;          /* ef_lstm: the last output; the next, from its gates */
 } ef_kernels;
 
 enum { EF_MAX_CONTEXT = 128, EF_MAX_HEAD_WIDTH = 128, EF_MAX_TAPS = 31 };

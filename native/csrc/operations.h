@@ -2,9 +2,13 @@
 #pragma once
 #include "attention.h"
 #include "depthwise.h"
+#include "halve.h"
+#include "lstm.h"
+#include "relative_attention.h"
 #include "rows.h"
 
 #define FLOAT_OPERATIONS \
     .norm = norm, .softmax = softmax, .quantise = quantise, .softmax_quantise = softmax_quantise, \
     .mean_of_pairs = mean_of_pairs, .best = best, .float_linear = float_linear, .attention = attention, \
-    .depthwise = depthwise
+    .depthwise = depthwise, .relative_attention = relative_attention, .halve = halve, \
+    .lstm_recall = lstm_recall, .lstm_cell = lstm_cell

@@ -25,6 +25,8 @@ INLINE void normalise_row(const ef_rows *op, const float *x, float *y) {
     float scale = 1.0f / __builtin_sqrtf(variance + op->epsilon);
     const float *gain = op->gain, *bias = op->bias;
     for (int i = 0; i < width; i += LANES) store(y + i, (load(x + i) - mean) * scale * load(gain + i) + load(bias + i));
+    if (op->silu)
+        for (int i = 0; i < width; i += LANES) store(y + i, gated(load(y + i), load(y + i)));
 }
 
 INLINE void row_range(const float *x, int width, float *low, float *high) {
@@ -51,6 +53,24 @@ INLINE void quantise_row(const float *x, int width, float factor, uint8_t *rows,
     scale[1] = (low + step * BYTE_OFFSET) * factor;
 }
 
+/* An unscaled Hadamard transform of each eight values that lie 16 apart, and then 128 apart, as
+ * far as the width allows. It spreads the few huge channels that would take up a row's whole range. */
+INLINE const float *rotate_row(const float *x, int width, float *y) {
+    for (int stride = 16; stride <= 128 && width % (8 * stride) == 0; stride *= 8, x = y)
+        for (int block = 0; block < width; block += 8 * stride)
+            for (int at = block; at < block + stride; at += LANES) {
+                floats v[8];
+                UNROLL for (int i = 0; i < 8; i++) v[i] = load(x + at + i * stride);
+                UNROLL for (int level = 0; level < 3; level++) UNROLL for (int i = 0; i < 8; i++) if (!(i >> level & 1)) {
+                    floats a = v[i], b = v[i | 1 << level];
+                    v[i] = a + b;
+                    v[i | 1 << level] = a - b;
+                }
+                UNROLL for (int i = 0; i < 8; i++) store(y + at + i * stride, v[i]);
+            }
+    return x;
+}
+
 /* Writes exp(x - max) to y, and returns the sum. */
 INLINE float exponentiate_row(const float *x, int width, float *y, float *high) {
     float low;
@@ -75,8 +95,9 @@ OPERATION(quantise) {
     _Alignas(64) float normalised[EF_MAX_WIDTH];
     FOR_MY_ROWS(row, &op->work) {
         const float *x = op->input + (size_t)row * op->width;
-        if (op->gain) normalise_row(op, x, normalised);
-        quantise_row(op->gain ? normalised : x, op->width, 1, op->output, row);
+        if (op->gain) normalise_row(op, x, normalised), x = normalised;
+        if (op->rotate) x = rotate_row(x, op->width, normalised);
+        quantise_row(x, op->width, 1, op->output, row);
     }
 }
 
