@@ -1,6 +1,6 @@
 """What a model family supplies. Nothing outside a family's own module names it."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -23,13 +23,29 @@ Sliced = Generator[None, None, T]
 
 
 class MelSettings(NamedTuple):
-    """Frame i is log(max(filters @ |FFT(window x samples around i x hop)|^2, floor)) x scale."""
+    """Frame i is log(max(filters @ |FFT(window x samples around i x hop)|^2 + guard, floor)) x scale."""
 
     hop: int
     window: Floats  # as long as the FFT
     filters: Floats  # [mels, bins]
     floor: float
     scale: float
+    guard: float = 0.0
+    preemphasis: float = 0.0  # the share of each sample that is taken from the next
+
+
+class Choices(NamedTuple):
+    """The stream options that only some models have. None leaves the choice to the model."""
+
+    lookahead: int | None = None
+    language: str | None = None
+
+
+class Cadence(NamedTuple):
+    """A live step can end at any multiple of `chunk` samples, less `early`."""
+
+    chunk: int
+    early: int = 0
 
 
 class Step(NamedTuple):
@@ -37,6 +53,8 @@ class Step(NamedTuple):
 
     features: Floats  # [time, mels]
     state: Any = None
+    choices: Choices = Choices()
+    last: bool = False  # no audio follows: an incremental model pads its tail, and holds nothing back
     rivals: bool = False  # asks a CTC model for each frame's runners-up too
 
 
@@ -53,6 +71,13 @@ class CtcFrames(NamedTuple):
     rivals: Sequence[Rivals] = ()
 
 
+class Token(NamedTuple):
+    token: int
+    frame: int
+    duration: int  # in frames; 0 where the model gives none
+    probability: float
+
+
 class Model(Protocol):
     """A loaded model. `encode` must be called from one thread at a time."""
 
@@ -64,6 +89,11 @@ class Model(Protocol):
     token_lag: int  # samples from a sound to the frame of its token
     padding: int  # samples of silence that a turn needs on each side
     open_frames: int  # frames that a live step encodes again
+    incremental: bool  # live output is never revised, so a final needs only a last step and no second pass
+    skips_fragments: bool  # it may leave out a sentence that the edge of its input cuts through
+    offers: Mapping[str, Collection[object]]  # the values of each of the Choices that it has
+
+    def cadence(self, choices: Choices) -> Cadence: ...
 
     def open_state(self) -> Any:
         """Takes a slot for one stretch of live speech."""

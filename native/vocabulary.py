@@ -30,7 +30,8 @@ class Vocabulary:
             raise ModelError(f"the model's tokenizer.json is not usable: {error}") from error
         self.blank = blank
         added = self._tokenizer.get_added_tokens_decoder()
-        self.silent = frozenset({blank} | {token for token, entry in added.items() if entry.special})
+        control = {token for token, entry in added.items() if entry.special or entry.content.startswith("<|")}
+        self.silent = frozenset({blank} | control)
         self._pieces = dict.fromkeys(self.silent, Piece("", False, False))
 
     def piece(self, token: int) -> Piece:

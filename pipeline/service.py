@@ -12,11 +12,12 @@ import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from earful.native import catalog
+from earful.native.model import Model
 from earful.pipeline.graph import STAGES
 from earful.pipeline.scheduler import Scheduler
 from earful.pipeline.stream import Stream
 from earful.stages.context import Context, Pace, Stage, Timings
-from earful.stages.options import StreamOptions
+from earful.stages.options import StreamOptions, check_model_options
 
 EVENT_CAPACITY = 50_000
 
@@ -28,6 +29,10 @@ class Service:
     timings: Timings
     tasks: TaskGroup  # streams run here, so any task may open or close one
 
+    @property
+    def model(self) -> Model:
+        return self.scheduler.model
+
     def stream(
         self,
         options: StreamOptions,
@@ -36,6 +41,7 @@ class Service:
         stages: Sequence[Stage] = STAGES,
         capacity: int = EVENT_CAPACITY,
     ) -> Stream:
+        check_model_options(options, self.model)
         return Stream(self.tasks, Context(options, pace, self.scheduler, self.timings), stages, self.name, capacity)
 
 

@@ -9,6 +9,7 @@ from anyio.abc import TaskGroup
 from earful.native.arrays import Floats
 from earful.native.model import Step
 from earful.stages.context import Context, Inbox, Job, Outbox
+from earful.stages.live_words import SHORT_TURN
 from earful.stages.messages import Boundary, Encoded, Features, Voice, to_samples
 
 LONGEST_STEP = to_samples(1.6)  # beyond this, the sender waits
@@ -19,7 +20,9 @@ class _Stretch:
     def __init__(self, origin: int, outbox: Outbox, context: Context) -> None:
         self._outbox, self._context, self._model = outbox, context, context.engine.model
         self._state = self._model.open_state()
-        self._origin = self._stepped = self._end = origin
+        self._cadence = self._model.cadence(context.options.choices)
+        self._origin = self._end = origin
+        self._stepped = origin - self._cadence.early
         self._waiting: list[Floats] = []
         self._job: Job | None = None
         self._delivered = anyio.Event()
@@ -33,7 +36,7 @@ class _Stretch:
     async def step_if_due(self, tasks: TaskGroup) -> None:
         if self._job and self._fresh() >= LONGEST_STEP:
             await self._delivered.wait()
-        if not self._job and self._fresh() >= max(self._step, self._model.frame_samples):
+        if not self._job and self._fresh() >= max(self._step, self._cadence.chunk):
             self._job, self._delivered = self._context.engine.submit(self._take, "partial"), anyio.Event()
             tasks.start_soon(self._deliver, self._job)
             if self._context.pace == "lockstep":
@@ -46,6 +49,13 @@ class _Stretch:
                 self._job.cancel()
             await self._delivered.wait()
 
+    async def flush(self, onset: int, silent_from: int | None) -> None:
+        """An incremental model's last step, whose words complete the final. A short turn gets a pass instead."""
+        if (self._end if silent_from is None else silent_from) - onset < SHORT_TURN:
+            return
+        self._job = self._context.engine.submit(partial(self._take, last=True), "final")
+        await self._deliver(self._job)
+
     def close(self) -> None:
         release = partial(self._model.close_state, self._state)
         if self._job:
@@ -54,13 +64,14 @@ class _Stretch:
             release()
 
     def _fresh(self) -> int:
-        """Samples in whole frames that no step has seen."""
-        return self._end - (self._end - self._origin) % self._model.frame_samples - self._stepped
+        """Samples in whole chunks that no step has seen."""
+        return (self._end - self._stepped) // self._cadence.chunk * self._cadence.chunk
 
-    def _take(self) -> Step:
-        self._stepped += self._fresh()
-        features, self._waiting = np.concatenate(self._waiting), []
-        return Step(features, self._state, rivals=bool(self._context.options.hotwords))
+    def _take(self, last: bool = False) -> Step:
+        self._stepped = self._end if last else self._stepped + self._fresh()
+        features, options = np.concatenate(self._waiting), self._context.options
+        self._waiting = [features[:0]]
+        return Step(features, self._state, rivals=bool(options.hotwords), choices=options.choices, last=last)
 
     async def _deliver(self, job: Job) -> None:
         output = await job.result()
@@ -72,7 +83,8 @@ class _Stretch:
 
 async def encode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
     stretch: _Stretch | None = None
-    speaking = False
+    speaking, incremental = False, context.engine.model.incremental
+    onset = mark = 0  # the stretch's first Voice, and its latest
     try:
         async with anyio.create_task_group() as tasks:
             async for message in inbox:
@@ -81,13 +93,16 @@ async def encode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
                         stretch = stretch or _Stretch(message.start, outbox, context)
                         stretch.add(message)
                     case Voice():
-                        speaking = message.speaking
+                        speaking, mark = message.speaking, message.at
+                        onset = onset if stretch else mark
                     case Boundary() if stretch:
                         await stretch.pause()
+                        if incremental:
+                            await stretch.flush(onset, None if speaking else mark)
                         stretch.close()
                         stretch, speaking = None, False
                 await outbox.send(message)
-                if stretch and speaking:
+                if stretch and (speaking or incremental):
                     await stretch.step_if_due(tasks)
     finally:
         if stretch:

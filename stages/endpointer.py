@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from earful.stages.chunker import PRE_ROLL
 from earful.stages.context import Context, Inbox, Outbox, Urgency
 from earful.stages.events import EarlyFinal, End, Flushed, SpeechResumed, SpeechStart
 from earful.stages.final_pass import FeatureLog, FinalPass
+from earful.stages.live_words import LiveWords
 from earful.stages.messages import (
     Boundary,
     Features,
@@ -27,6 +30,7 @@ from earful.stages.turn_taking import silence_to_end, trails_off
 
 WORDLESS = to_samples(1.2)  # beyond the silence timeout, before sound without words ends a turn
 UNHEARD = to_samples(0.8)  # the model may not yet show a word that began this recently
+SKIPPED = to_samples(0.6)  # without words after a cut, before the model is asked again
 
 
 class _Pause(NamedTuple):
@@ -49,6 +53,7 @@ class Endpointer:
         self._said: list[TimedWord] = []  # the last words of earlier turns, which live steps still show
         self._pause: _Pause | None = None
         self._pass: FinalPass | None = None
+        self._live = LiveWords(context)
 
     async def handle(self, message: Message) -> None:
         match message:
@@ -68,13 +73,18 @@ class Endpointer:
                 self._pause = _Pause(at, self._features.end)
                 if self._options.turn_taking == "words" or self._options.early_final:
                     self._pause = await self._read_pause(self._turn, self._pause)
-                elif self._context.pace == "live" and self._context.engine.idle:
+                elif (
+                    self._context.pace == "live"
+                    and self._context.engine.idle
+                    and not self._live.may_suffice(self._turn, at)
+                ):
                     self._start_pass(self._turn, self._features.end, "partial")
             case Silence(length):
                 if self._pause and length >= self._pause.ends_turn:
                     await self._end_turn(self._pause.speech_end + length, "silence")
                     await self._outbox.send(Finalised(self._spent))
             case Hypothesis() if self._turn and not (self._pause and self._pause.offered):  # else it is older news
+                self._live.hear(message)
                 await self._hear(self._turn, message)
             case Boundary(at, reason):
                 await self._close_stretch(at, reason)
@@ -108,14 +118,19 @@ class Endpointer:
         wordless = hypothesis.audio - turn.heard_until - to_samples(self._options.silence_timeout)
         if wordless >= WORDLESS and not self._pause:
             end = hypothesis.audio - UNHEARD
-            if turn.number is not None:
-                await self._finish(turn, await self._words(turn, end), end, "silence")
+            unsure = self._context.engine.model.skips_fragments  # its live window may be blank in speech
+            if turn.number is not None or unsure:
+                words = await self._words(turn, end)
+                if unsure and words and words[-1].end > turn.heard_until + DRIFT:
+                    turn.heard_until = words[-1].end
+                    return
+                await self._finish(turn, words, end, "silence")
             await self._go_on(Turn(end, end, end, self._said))
 
     async def _read_pause(self, turn: Turn, pause: _Pause) -> _Pause:
         """Waits for the turn's words, whatever the load, so that only the audio decides. The final reuses them."""
         final_pass = self._start_pass(turn, pause.features_end, self._urgency)
-        words = words_after(turn.before, await final_pass.words())
+        words = await self._own_words(turn, final_pass, pause.features_end)
         if words and words[-1].start >= pause.speech_end:  # speech that the detector misses: leave it to the gate
             return pause
         if self._options.early_final and words and not trails_off(words):
@@ -130,17 +145,22 @@ class Endpointer:
         if turn := self._turn:
             end = self._pause.features_end if self._pause else self._features.end
             words = await self._words(turn, end)
-            if self._pause and words and words[-1].start >= self._pause.speech_end and end < self._features.end:
+            if self._pause and end < self._features.end and self._speech_goes_on(words, self._pause):
                 end = self._features.end  # the model hears speech that the detector missed
                 words = await self._words(turn, end)
             await self._finish(turn, words, min(at, end), reason)
             self._turn = self._pause = None
             self._features.drop_before(self._spent)
 
+    def _speech_goes_on(self, words: Sequence[TimedWord], pause: _Pause) -> bool:
+        if self._live.used:  # such a model emits a word late, and has heard the whole pause
+            return self._live.go_past(pause.features_end)
+        return bool(words) and words[-1].start >= pause.speech_end
+
     async def _close_stretch(self, at: int, reason: Reason) -> None:
         await self._end_turn(at, reason)
         self._features.drop_before(math.inf)
-        self._said = []
+        self._said, self._live = [], LiveWords(self._context)
         if reason != "silence":
             self._spent = at
         await self._outbox.send(Finalised(self._spent))
@@ -152,13 +172,18 @@ class Endpointer:
     async def _cut_long_turn(self, turn: Turn) -> None:
         """Word times are too rough to cut audio by. So the next turn overlaps, and skips what was said."""
         end = turn.first + self._longest
-        words = await self._words(turn, end)
+        # An incremental model may not have finished its last word.
+        words = self._live.unsaid()[:-1] if self._live.used else await self._words(turn, end)
+        if words and words[-1].end < end - self._margin:
+            words = words + await self._fragment(words, words[-1].end, end)
         count = _widest_gap(words, end - self._margin, end - UNHEARD)
         cut = max(words[count - 1].end if count else 0, end - self._margin)
         await self._finish(turn, words[:count], cut, "length")
         start = words[count].start if count < len(words) else cut
         earliest = min(cut, start)
-        following = Turn(earliest - self._margin // 2, start, earliest, self._said, words[:count][-ANCHOR_WORDS:])
+        model = self._context.engine.model
+        overlap = model.frame_samples if model.skips_fragments else self._margin // 2
+        following = Turn(earliest - overlap, start, earliest, self._said, words[:count][-ANCHOR_WORDS:])
         await self._go_on(following)
         if count < len(words):
             await self._announce(following)
@@ -176,13 +201,38 @@ class Endpointer:
         return self._pass
 
     async def _words(self, turn: Turn, end: int) -> list[TimedWord]:
+        if not self._pass and self._live.suffice(turn, self._pause.speech_end if self._pause else end):
+            return self._live.unsaid()
         final_pass = self._pass or self._start_pass(turn, end, self._urgency)
-        words = await final_pass.words()
+        words = await self._own_words(turn, final_pass, end)
         self._pass = None
-        return words_after(turn.before, words)
+        return words or self._live.unsaid()
+
+    async def _own_words(self, turn: Turn, final_pass: FinalPass, end: int) -> list[TimedWord]:
+        words = words_after(turn.before, await final_pass.words())
+        if not words and turn.appended_words and self._context.engine.model.skips_fragments:
+            # It can come back blank on a turn that it heard live. So try other edges, or keep those words.
+            return await self._fragment(turn.before, min(turn.start, end - SKIPPED), end) or turn.appended_words
+        first = words[0].start if words else end
+        if turn.before and first - turn.start > SKIPPED:
+            words = await self._fragment(turn.before, turn.earliest, first) + words
+        return words
+
+    async def _fragment(self, before: Sequence[TimedWord], start: int, end: int) -> list[TimedWord]:
+        """Words that the model left out beside a cut. Given their audio alone, it hears them."""
+        if not self._context.engine.model.skips_fragments:
+            return []
+        final_pass = FinalPass(self._context, self._features.between(start, end), (0, 0), self._urgency)
+        try:
+            words = words_after(before, await final_pass.words())
+        finally:
+            final_pass.cancel()
+        return [replace(word, end=min(word.end, end)) for word in words if word.start < end]
 
     async def _finish(self, turn: Turn, words: list[TimedWord], end: int, reason: Reason | Literal["length"]) -> None:
         self._spent = end
+        if words or reason != "length":
+            self._live.spend(words[-1].start if reason == "length" else end)
         if turn.number is None and not words:
             return
         await self._announce_words(turn, words)

@@ -42,8 +42,13 @@ class FinalPass:
         after += -(before + len(features.values) + after) % (model.frame_samples // mel.hop)
         silence = math.log(mel.floor) * mel.scale
         padded: Floats = np.pad(features.values, ((before, after), (0, 0)), constant_values=silence)
+        # A live turn is all here by now, so its look-ahead no longer has to be short.
+        choices = (
+            context.options.choices if context.pace == "file" else context.options.choices._replace(lookahead=None)
+        )
         self._decoder = new_decoder(context, features.start - before * mel.hop)
-        self._job = context.engine.submit(lambda: Step(padded, rivals=bool(context.options.hotwords)), urgency)
+        step = Step(padded, rivals=bool(context.options.hotwords), choices=choices, last=True)
+        self._job = context.engine.submit(lambda: step, urgency)
         self._words: list[TimedWord] | None = None
 
     async def words(self) -> list[TimedWord]:

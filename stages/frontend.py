@@ -14,6 +14,7 @@ class MelStream:
     def __init__(self, settings: MelSettings, start: int) -> None:
         self._settings = settings
         self._next = start
+        self._last = np.zeros(1, np.float32)
         self._samples = np.zeros(len(settings.window) // 2, np.float32)
         # Summing each filter's few bins avoids BLAS, whose spinning threads would fight ggml's.
         used = settings.filters > 0
@@ -23,7 +24,10 @@ class MelStream:
         self._edges = np.searchsorted(mels, np.arange(len(used)))
 
     def push(self, samples: Floats) -> Features:
-        hop, window, _, floor, scale = self._settings
+        hop, window, _, floor, scale, guard, preemphasis = self._settings
+        if preemphasis and len(samples):
+            delayed = np.concatenate([self._last, samples])
+            samples, self._last = samples - preemphasis * delayed[:-1], delayed[-1:]
         joined = np.concatenate([self._samples, samples])
         count = max(0, (len(joined) - len(window)) // hop + 1)
         frames = np.ndarray((count, len(window)), np.float32, joined, strides=(4 * hop, 4))
@@ -31,10 +35,11 @@ class MelStream:
         power = spectrum.real**2 + spectrum.imag**2
         mels = np.add.reduceat(power[:, self._bins] * self._weights, self._edges, axis=1)
         start, self._next, self._samples = self._next, self._next + count * hop, joined[count * hop :]
-        return Features(start, (np.log(np.maximum(mels, floor)) * scale).astype(np.float32, copy=False))
+        return Features(start, (np.log(np.maximum(mels + guard, floor)) * scale).astype(np.float32, copy=False))
 
     def drain(self) -> Features:
         """The frames whose windows reach past the last sample."""
+        self._last = np.zeros(1, np.float32)
         return self.push(np.zeros(len(self._settings.window) // 2, np.float32))
 
 

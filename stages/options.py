@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from earful.native.errors import OptionError
+from earful.native.model import Choices, Model
 
 LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
 MOST_CHANNELS = 32
@@ -30,6 +31,28 @@ class StreamOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     detector: Literal["webrtc", "silero"] = "webrtc"
     turn_taking: Literal["silence", "words"] = "silence"  # "words" shortens or lengthens silence_timeout
     early_final: bool = False  # send `early_final` as a pause begins, and `speech_resumed` to withdraw it
+    lookahead: int | None = None  # frames of 80 ms, for a model that streams in chunks
+    language: Annotated[str, Meta(max_length=35)] | None = None  # for a model that takes a language prompt
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.lookahead, self.language)
+
+
+def takes_hotwords(model: Model) -> bool:
+    return model.decoder == "ctc"
+
+
+def check_model_options(options: StreamOptions, model: Model) -> None:
+    """Refuses what this model would otherwise ignore."""
+    if options.hotwords and not takes_hotwords(model):
+        raise OptionError("this model does not take the option hotwords: leave it out, or use a CTC model")
+    for name, value in options.choices._asdict().items():
+        offered = model.offers.get(name, ())
+        if value is not None and not offered:
+            raise OptionError(f"this model does not take the option {name}: leave it out")
+        if value is not None and value not in offered:
+            raise OptionError(f"this model's {name} is one of {', '.join(map(str, offered))}, not {value!r}")
 
 
 def parse_options(values: Mapping[str, Any]) -> StreamOptions:

@@ -27,6 +27,10 @@ class Turn:
         self._settler = Settler(said)
         self._appended = self._tentative = ""
 
+    @property
+    def appended_words(self) -> list[TimedWord]:
+        return list(self._settler.sent)
+
     def hear(self, hypothesis: Hypothesis, limit: float = math.inf) -> tuple[list[TimedWord], list[TimedWord]]:
         """The newly settled words, and the tentative ones."""
         self.audio = hypothesis.audio

@@ -1,7 +1,7 @@
 """Runs Granite over whole turns, and live with cached state and an open tail."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,7 @@ from earful.native.granite import encoder
 from earful.native.granite.config import Config
 from earful.native.granite.features import input_rows, mel_settings
 from earful.native.graph import Runtime, Segment
-from earful.native.model import CtcFrames, Sliced, Step
+from earful.native.model import Cadence, Choices, CtcFrames, Sliced, Step
 from earful.native.modelfile import ModelFile
 from earful.native.rivals import rivals
 from earful.native.vocabulary import Vocabulary
@@ -37,6 +37,7 @@ class Granite:
     padding = 5120
     # The model was not trained to stream: its output for a frame settles about 2 s later.
     open_frames = 24
+    incremental = skips_fragments = False
 
     def __init__(self, file: ModelFile, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -45,7 +46,11 @@ class Granite:
         self.vocabulary = Vocabulary(file.header.tokenizer, self.config.blank)
         self._mels_per_frame = 2 * self.config.encoder.rate(0)
         self.frame_samples = self._mels_per_frame * self.mel.hop
+        self.offers: Mapping[str, Collection[object]] = {}
         self._spare_slots: list[Floats] = []
+
+    def cadence(self, choices: Choices) -> Cadence:
+        return Cadence(self.frame_samples)
 
     def open_state(self) -> LiveState:
         config = self.config.encoder

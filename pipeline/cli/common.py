@@ -15,6 +15,8 @@ STREAM_FLAGS: dict[str, dict[str, Any]] = {
     "hotword": {"dest": "hotwords", "action": "append", "metavar": "PHRASE", "help": "a name to expect; repeatable"},
     "detector": {"choices": ["webrtc", "silero"], "help": "the voice detector; silero does better in noise"},
     "turn_taking": {"choices": ["silence", "words"], "help": "whether the words, too, decide when a turn ends"},
+    "lookahead": {"metavar": "FRAMES", "help": "80 ms frames that a streaming model waits for"},
+    "language": {"metavar": "CODE", "help": "the language, for a model that takes one"},
 }
 
 

@@ -18,11 +18,12 @@ from earful.pipeline.server.settings import Settings
 from earful.pipeline.service import Service
 from earful.pipeline.signals import Signal
 from earful.stages.context import Pace, Stage
-from earful.stages.options import parse_options
+from earful.stages.options import check_model_options, parse_options
 
 
 class Hub:
     def __init__(self, service: Service, settings: Settings) -> None:
+        check_model_options(parse_options(settings.stream_defaults), service.model)
         self.service, self.settings = service, settings
         self.access = Access(settings)
         self.admission = Admission(service.scheduler, settings.max_streams)

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from earful.stages.context import Context, Inbox, Outbox
 from earful.stages.decoders.ctc import CtcDecoder
+from earful.stages.decoders.transducer import TransducerDecoder
 from earful.stages.messages import Boundary, Encoded, Hypothesis, TimedWord
 
 
@@ -15,7 +16,7 @@ class Decoder(Protocol):
         """The words of this output, after those of at least the last few seconds before it."""
 
 
-DECODERS: dict[str, Callable[[Context, int], Decoder]] = {"ctc": CtcDecoder}
+DECODERS: dict[str, Callable[[Context, int], Decoder]] = {"ctc": CtcDecoder, "transducer": TransducerDecoder}
 
 
 def new_decoder(context: Context, origin: int) -> Decoder:

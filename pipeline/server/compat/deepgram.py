@@ -74,7 +74,8 @@ class _Call:
             parameters.accept("multichannel")
         parameters.refuse("multichannel", "channels are mixed into one; send each as its own request")
         self._hub.check_room(pace)
-        return self._hub.session("deepgram", options | layout | parameters.finish(), pace, container=not layout or None)
+        options |= layout | parameters.finish(self._hub.service.model)
+        return self._hub.session("deepgram", options, pace, container=not layout or None)
 
     def metadata(self, seconds: float) -> Json:
         warnings = self.parameters.warnings.items()

@@ -64,7 +64,7 @@ async def transcriptions(request: Request) -> Response:
         with_logprobs = (streamed or kind == "json") and wants_logprobs(parameters)
         language = read_hints(parameters, hub.service.name)
         parameters.accept("chunking_strategy", "chunking_strategy[type]")  # we always split at pauses
-        session = hub.session("openai", parameters.finish(), "file", container=True)
+        session = hub.session("openai", parameters.finish(hub.service.model), "file", container=True)
         if streamed:
             return _EventStream(request, session, _chunks(file), parameters, with_logprobs, form)
         transcript = await transcribe_upload(request, session, _chunks(file))
@@ -97,7 +97,7 @@ async def live_transcriptions(request: Request) -> Response:
     with_logprobs = wants_logprobs(parameters)
     read_hints(parameters, hub.service.name)
     parameters.accept("stream")
-    session = hub.session("openai", parameters.finish() | layout | {"partials": True})
+    session = hub.session("openai", parameters.finish(hub.service.model) | layout | {"partials": True})
     return _EventStream(request, session, request.stream(), parameters, with_logprobs)
 
 

@@ -10,8 +10,9 @@ import msgspec
 
 from earful.native.catalog import languages_of
 from earful.native.errors import OptionError
+from earful.native.model import Model
 from earful.pipeline.server.access import KEY_PARAMETERS
-from earful.stages.options import LONGEST_HOTWORD, MOST_HOTWORDS, StreamOptions
+from earful.stages.options import LONGEST_HOTWORD, MOST_HOTWORDS, StreamOptions, takes_hotwords
 
 log = logging.getLogger("earful")
 
@@ -20,7 +21,14 @@ Json = dict[str, Any]
 
 OFF: tuple[object, ...] = (None, False, "", "false", "False", "0", "0.0", [], {})
 # Each protocol has its own words for the rest.
-OWN_OPTIONS = set(StreamOptions.__struct_fields__) - {"sample_rate", "channels", "encoding", "partials", "hotwords"}
+OWN_OPTIONS = set(StreamOptions.__struct_fields__) - {
+    "sample_rate",
+    "channels",
+    "encoding",
+    "partials",
+    "hotwords",
+    "language",
+}
 MOST_WARNINGS = 32
 # Less than this is a gap between words, and cutting there costs accuracy.
 SHORTEST_SILENCE, LONGEST_SILENCE = 0.3, 10.0
@@ -35,6 +43,7 @@ class Parameters:
         self.warnings: dict[str, str] = {}
         self._protocol = protocol
         self._hotwords: list[str] = []
+        self._language = ""
         self._values: dict[str, list[Any]] = {}
         for name, value in items:
             if value is not None and name not in KEY_PARAMETERS:
@@ -67,12 +76,13 @@ class Parameters:
             _log_once(self._protocol, self.warnings[name])
 
     def language(self, model: str, *names: str) -> str | None:
-        """The first one asked for. No model takes it as a hint."""
+        """The first one asked for. A model with a language prompt is given it."""
         asked = [(name, tag) for name in names for tag in self.strings(name) if tag]
         for name, tag in asked:
             if re.split("[-_]", tag.lower())[0] not in (*languages_of(model), "multi", "auto"):
                 self.warn(name, f"is not one that the model knows ({', '.join(languages_of(model))})")
-        return asked[0][1] if asked else None
+        self._language = asked[0][1] if asked else ""
+        return self._language or None
 
     def silence(self, name: str, milliseconds: float) -> float:
         seconds = min(max(SHORTEST_SILENCE, milliseconds / 1000), LONGEST_SILENCE)
@@ -97,10 +107,16 @@ class Parameters:
             if not phrases:
                 self.warn(name, "has no effect: only names and listed terms are taken from it")
 
-    def finish(self) -> Json:
-        """The stream options that were given under our own names, and the hotwords."""
+    def finish(self, model: Model) -> Json:
+        """The stream options that were given under our own names, and the hints that the model can take."""
         self.expect("hotwords")
         options = {name: self._values.pop(name)[-1] for name in OWN_OPTIONS if self._values.get(name)}
+        tags = (self._language, re.split("[-_]", self._language.lower())[0])
+        if known := [tag for tag in tags if tag in model.offers.get("language", ())]:
+            options["language"] = known[0]
+        if self._hotwords and not takes_hotwords(model):
+            self.warn("hotwords", "are not supported by this model: prompts and key terms have no effect")
+            self._hotwords = []
         for name, values in self._values.items():
             if any(value not in OFF for value in values):
                 self.warn(name, "is not supported, and has no effect")

@@ -119,7 +119,7 @@ class _Connection:
     def _configure(self, settings: SessionSettings, others: Json) -> None:
         """Changes nothing if it raises."""
         items = [*self._websocket.query_params.multi_items(), *others.items()]
-        options, with_logprobs, warnings = settings.read(self._hub.service.name, items)
+        options, with_logprobs, warnings = settings.read(self._hub.service, items)
         parse_options(options)
         self._settings, self._options, self._warnings = settings, options, warnings
         self._conversation.with_logprobs = with_logprobs

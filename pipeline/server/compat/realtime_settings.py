@@ -9,6 +9,7 @@ from earful.native.errors import OptionError
 from earful.pipeline.server.compat.openai import read_hints, wants_logprobs
 from earful.pipeline.server.compat.parameters import Json, Parameters
 from earful.pipeline.server.compat.transcripts import PATIENT
+from earful.pipeline.service import Service
 
 ENCODINGS = {"audio/pcm": ("s16le", 24_000), "audio/pcmu": ("mulaw", 8000), "audio/pcma": ("alaw", 8000)}
 BETA_FORMATS = {"pcm16": "audio/pcm", "g711_ulaw": "audio/pcmu", "g711_alaw": "audio/pcma"}
@@ -51,7 +52,7 @@ class SessionSettings(msgspec.Struct, frozen=True):
             raise OptionError(f"bad `session`: {error}".replace("$.", "")) from error
         return settings, rest | audio | {name: changes[name] for name in changes if name not in self.__struct_fields__}
 
-    def read(self, model: str, others: Iterable[tuple[str, Any]]) -> tuple[Json, bool, list[str]]:
+    def read(self, service: Service, others: Iterable[tuple[str, Any]]) -> tuple[Json, bool, list[str]]:
         """The stream options, whether log probabilities are wanted, and the warnings."""
         items = [*others, ("include", self.include), ("noise_reduction", self.noise_reduction)]
         items += (self.transcription or {}).items()
@@ -59,7 +60,7 @@ class SessionSettings(msgspec.Struct, frozen=True):
             items += [(f"{group}.{name}", value) for name, value in values.items()]
         parameters = Parameters("openai-realtime", items)
         parameters.accept("intent")
-        read_hints(parameters, model)
+        read_hints(parameters, service.name)
         kind = parameters.get("format.type", str, "audio/pcm")
         if kind not in ENCODINGS:
             raise OptionError(f"this `format.type` is not supported: use one of {', '.join(ENCODINGS)}")
@@ -67,7 +68,7 @@ class SessionSettings(msgspec.Struct, frozen=True):
         options = {"encoding": encoding, "sample_rate": parameters.get("format.rate", int, rate), "partials": True}
         options |= PATIENT if self.turn_detection is None else _turn_options(parameters)
         with_logprobs = wants_logprobs(parameters)
-        return options | parameters.finish(), with_logprobs, list(parameters.warnings.values())
+        return options | parameters.finish(service.model), with_logprobs, list(parameters.warnings.values())
 
     def describe(self, beta: bool) -> Json:
         fields = msgspec.structs.asdict(self)

@@ -105,7 +105,8 @@ class _Connection:
         language = parameters.language(self._hub.service.name, "language")
         labels = {"language": language} if language else {}
         layout = _layout(first)
-        options = PATIENT | parameters.finish() | {"sample_rate": layout.rate, "channels": layout.channels}
+        options = PATIENT | parameters.finish(self._hub.service.model)
+        options |= {"sample_rate": layout.rate, "channels": layout.channels}
         session = self._hub.session("wyoming", options, container=False)
         text, settled, shown = RunningText(), "", ""
 
