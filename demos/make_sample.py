@@ -7,18 +7,15 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from piper import PiperVoice, SynthesisConfig
 
+from earful.pipeline.sample import SAMPLE_TEXT
+
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"  # trained on public-domain recordings
-TEXT = (
-    "These words appear while they are being spoken. "
-    "The model runs on your own computer, and the sound never leaves it. "
-    "When the speaker stops for a moment, the line is finished."
-)
 
 if __name__ == "__main__":
     model, config = (hf_hub_download("rhasspy/piper-voices", VOICE + end) for end in ("", ".json"))
     voice = PiperVoice.load(model, config)
     rate = voice.config.sample_rate
-    sentences = voice.synthesize(TEXT, SynthesisConfig(noise_scale=0, noise_w_scale=0))
+    sentences = voice.synthesize(SAMPLE_TEXT, SynthesisConfig(noise_scale=0, noise_w_scale=0))
     audio = np.concatenate([np.pad(sentence.audio_float_array / 2, rate // 2) for sentence in sentences])
     frame = av.AudioFrame.from_ndarray(audio[None], "flt", "mono")
     frame.sample_rate = rate

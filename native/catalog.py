@@ -14,7 +14,7 @@ import platformdirs
 from earful.native import kernels, modelfile
 from earful.native.checkpoint import Checkpoint, read_json
 from earful.native.cpu import thread_count
-from earful.native.download import PinnedFile, fetch
+from earful.native.download import PinnedFile, fetch, fetch_latest
 from earful.native.errors import ModelError, OptionError
 from earful.native.graph import Runtime
 from earful.native.model import Family, Model
@@ -25,11 +25,13 @@ log = logging.getLogger("earful")
 class Listing(NamedTuple):
     repository: str
     revision: str
-    files: tuple[PinnedFile, ...]
+    files: tuple[PinnedFile, ...]  # none where the published weights have not been checked
     summary: str
     languages: tuple[str, ...] = ("en",)
 
 
+UNCHECKED = "NOT run with the published weights, only with random and toy ones: try `earful models verify`"
+EUROPEAN = tuple("en bg cs da de es et fi fr hr hu it nl pl pt ro ru sk sv uk".split())  # noqa: SIM905
 DEFAULT_MODEL = "granite"
 MODELS = {
     "granite": Listing(
@@ -48,10 +50,44 @@ MODELS = {
         "Granite Speech 5 TurboCTC, 470M parameters; checked with the published weights",
         ("en", "fr", "de", "es", "pt", "it", "ja"),
     ),
+    "parakeet": Listing(
+        "nvidia/parakeet-tdt-0.6b-v3",
+        "541d1f99c6b0c3cd0b11a95167540bb8edefd82b",
+        (
+            PinnedFile("config.json", 1153, "e747b85e1bdfd300c8b8ac63bac8dd5221f8fe9bc275b48d06c735fcd6971b6e"),
+            PinnedFile(
+                "processor_config.json", 392, "8346a93a3b987fa1dec57a78f045cd0817d21786589a5a096b41a57a446fd1d7"
+            ),
+            PinnedFile("tokenizer.json", 1159960, "bd321b096832a3f270bd3b2a88823957920f1a5c5ada71114a26ea729d0cbe91"),
+            PinnedFile(
+                "model.safetensors", 2508311120, "3a2026366188c8c68598edbbff92f8d11590a08e0ae2e6775544e7b07d6a5e11"
+            ),
+        ),
+        "Parakeet TDT v3, 600M parameters, multilingual; checked with the published weights",
+        (*EUROPEAN, "el", "lt", "lv", "mt", "sl"),
+    ),
+    "parakeet-en": Listing(
+        "nvidia/parakeet-tdt-0.6b-v2", "main", (), f"Parakeet TDT v2, 600M parameters, English; {UNCHECKED}"
+    ),
+    "nemotron": Listing(
+        "nvidia/nemotron-3.5-asr-streaming-0.6b",
+        "main",
+        (),
+        f"Nemotron 3.5 streaming, 600M parameters, multilingual; {UNCHECKED}",
+        (*EUROPEAN, "ar", "hi", "ja", "ko", "nb", "tr", "vi", "zh"),
+    ),
+    "nemotron-en": Listing(
+        "nvidia/nemotron-speech-streaming-en-0.6b",
+        "main",
+        (),
+        f"Nemotron streaming, 600M parameters, English; {UNCHECKED}",
+    ),
 }
 
 # From config.json's model_type to the module that implements `Family`.
-FAMILIES = {"granite_speech5_ctc": "earful.native.granite"}
+FAMILIES = {"granite_speech5_ctc": "earful.native.granite"} | dict.fromkeys(
+    ("parakeet_tdt", "nemotron_asr_streaming", "nemotron3_5_asr"), "earful.native.transducer"
+)
 
 
 class _Kind(msgspec.Struct):
@@ -120,7 +156,7 @@ def _convert(model: str, path: Path, precision: kernels.Precision) -> modelfile.
             log.warning("%s is damaged: converting the model again", path)
         folder = Path(model).expanduser()
         if listing := _listing(model):
-            folder = path.parent
+            folder = path.parent if listing.files else fetch_latest(listing.repository)
             for pinned in listing.files:
                 fetch(listing.repository, listing.revision, pinned, folder)
         model_type = read_json(folder / "config.json", _Kind).model_type

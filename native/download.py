@@ -1,4 +1,4 @@
-"""Fetches pinned files from huggingface.co."""
+"""Fetches models from huggingface.co."""
 
 import hashlib
 from pathlib import Path
@@ -35,6 +35,25 @@ def fetch(repository: str, revision: str, pinned: PinnedFile, folder: Path) -> N
         unfinished.unlink()
         raise ModelError(f"the download of {url} has the wrong checksum: run again")
     unfinished.replace(path)
+
+
+def fetch_latest(repository: str) -> Path:
+    """For a model with no pinned revision: its folder in the hub's own cache."""
+    from huggingface_hub import snapshot_download
+
+    wanted = ["config.json", "processor_config.json", "tokenizer.json", "*.safetensors"]
+    try:
+        folder = Path(snapshot_download(repository, allow_patterns=wanted))
+    except Exception as error:  # as above
+        cause = " ".join(str(error).split())
+        raise ModelError(
+            f"cannot download {repository} ({cause}): check the network, or give a local folder"
+        ) from error
+    if missing := [name for name in wanted if not any(folder.glob(name))]:
+        raise ModelError(
+            f"{repository} has no {missing[0]}: convert it to the layout of transformers, and give that folder"
+        )
+    return folder
 
 
 def _matches(path: Path, pinned: PinnedFile) -> bool:

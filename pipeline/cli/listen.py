@@ -5,7 +5,6 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from importlib.resources import files
 from typing import Any
 
 import anyio
@@ -14,14 +13,13 @@ from earful.native.errors import AudioError
 from earful.pipeline.cli.common import add_stream_arguments, load_service, print_stats, stream_options
 from earful.pipeline.cli.display import LiveLine
 from earful.pipeline.files import open_audio, run_media
+from earful.pipeline.sample import SAMPLE
 from earful.pipeline.service import Service
 from earful.pipeline.stream import Stream, drive
 from earful.stages.events import End, Event
 from earful.stages.media import Media
 from earful.stages.microphone import Microphone
 from earful.stages.options import parse_options
-
-SAMPLE = str(files("earful.demos") / "sample.ogg")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

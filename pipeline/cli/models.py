@@ -1,15 +1,37 @@
-"""List the models, or download one ahead of its first use."""
+"""List the models, download one ahead of its first use, or verify that one works."""
 
 import argparse
+import difflib
 
 from earful.native import catalog, kernels
 from earful.native.cpu import thread_count
-from earful.pipeline.cli.common import load_service
+from earful.native.vocabulary import letters
+from earful.pipeline.cli.common import complain, load_service
+from earful.pipeline.files import open_audio, run_media
+from earful.pipeline.sample import SAMPLE, SAMPLE_TEXT
+from earful.pipeline.service import Service
+from earful.stages.context import Pace
+from earful.stages.events import Event, Final
+from earful.stages.media import Media
+
+ENOUGH = 0.8  # of the sample's words; a model that is loaded wrongly gets next to none
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=["list", "download"], default="list")
+    parser.add_argument("action", nargs="?", choices=["list", "download", "verify"], default="list")
     parser.add_argument("name", nargs="?", help="the same as --model")
+
+
+async def _hear_sample(service: Service, pace: Pace) -> float:
+    """Prints the transcript, and returns how alike its words and the true ones are, from 0 to 1."""
+    events: list[Event] = []
+    with open_audio(SAMPLE) as file:
+        await run_media(service, Media(file), events.append, pace)
+    text = " ".join(event.text for event in events if isinstance(event, Final) and event.text)
+    heard, true = ([letters(word) for word in some.split()] for some in (text, SAMPLE_TEXT))
+    match = difflib.SequenceMatcher(None, heard, true, autojunk=False).ratio()
+    print(f"{'as a file' if pace == 'file' else 'live'}, {match:.0%} of the words match: {text}")
+    return match
 
 
 async def run(arguments: argparse.Namespace) -> int:
@@ -19,9 +41,18 @@ async def run(arguments: argparse.Namespace) -> int:
         async with load_service(arguments):
             print(catalog.converted_path(arguments.model, chosen.precision))
         return 0
+    if arguments.action == "verify":
+        async with load_service(arguments) as service:
+            worst = min(await _hear_sample(service, "file"), await _hear_sample(service, "lockstep"))
+        if worst < ENOUGH:
+            complain(f"{arguments.model} does not transcribe the sample, which says: {SAMPLE_TEXT}")
+            return 1
+        print(f"{arguments.model} works on this machine ({chosen.name} kernels)")
+        return 0
     for name, listing in catalog.MODELS.items():
         ready = catalog.converted_path(name, chosen.precision).exists()
-        state = "ready" if ready else f"{sum(file.size for file in listing.files) / 1e6:.0f} MB to download"
+        size = sum(file.size for file in listing.files)
+        state = "ready" if ready else f"{size / 1e6:.0f} MB to download" if size else "not downloaded"
         print(f"{name}: {listing.repository} ({state})\n  {listing.summary}")
     print(f"\ncache: {catalog.cache_folder()}\nkernels: {chosen.name}\nthreads: {thread_count(arguments.threads)}")
     return 0

@@ -1,0 +1,100 @@
+"""Runs Nemotron. Every layer is causal or chunked, so a live step encodes each frame once."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from earful.native import layers
+from earful.native.arrays import Floats, page_aligned
+from earful.native.graph import Graph, Runtime, Segment
+from earful.native.model import Cadence, Choices, Sliced, Step, Token
+from earful.native.transducer import features
+from earful.native.transducer.config import MELS_PER_FRAME, Config
+from earful.native.transducer.encoder import Encoder, split
+from earful.native.transducer.search import Search, SearchState
+from earful.native.vocabulary import Vocabulary
+
+LEAD = MELS_PER_FRAME - 1  # a frame is complete with its first mel, so the first chunk is this much shorter
+TAIL = 8 * MELS_PER_FRAME  # of silence after a turn: an RNN-T emits a word some frames after it is spoken
+SPARE_SLOTS = 2  # kept for the next turns, which saves their page faults
+
+
+@dataclass
+class LiveState:
+    slot: Floats | None  # the encoder's caches; a whole turn needs none
+    mels: Floats  # less than a chunk, not yet encoded
+    search: SearchState
+    position: int = 0
+
+
+class Nemotron:
+    decoder = "transducer"
+    token_lag = open_frames = 0
+    padding = 5120
+    incremental = True
+    skips_fragments = False
+
+    def __init__(self, config: Config, tokenizer: str, runtime: Runtime) -> None:
+        self.config, self.runtime = config, runtime
+        self.mel = features.mel_settings(config)
+        self.vocabulary = Vocabulary(tokenizer, config.blank_token_id)
+        self.frame_samples = MELS_PER_FRAME * self.mel.hop
+        self.encoder, self.search = Encoder(config, runtime), Search(config, runtime)
+        self._lookaheads, self._languages = config.lookaheads, config.languages
+        self.offers: Mapping[str, Collection[object]] = {"lookahead": self._lookaheads, "language": self._languages}
+        self._spare_slots: list[Floats] = []
+
+    def cadence(self, choices: Choices) -> Cadence:
+        return Cadence(self._chunk(choices, live=True) * self.frame_samples, LEAD * self.mel.hop)
+
+    def open_state(self) -> LiveState:
+        if self._spare_slots:
+            return self.begin(self._spare_slots.pop())
+        return self.begin(page_aligned(4 * self.encoder.state_floats, huge=True).view(np.float32))
+
+    def close_state(self, state: LiveState) -> None:
+        if state.slot is not None and len(self._spare_slots) < SPARE_SLOTS:
+            self._spare_slots.append(state.slot)
+
+    def encode(self, steps: Sequence[Step]) -> Sliced[list[list[Token]]]:
+        """Each step's new tokens."""
+        states = [step.state or self.begin(None) for step in steps]
+        mels, segments = zip(*map(self.prepare, steps, states), strict=True)
+        _, rows = yield from self.encoder.run(mels, segments)
+        frames = split(self.condition(rows, segments, [step.choices for step in steps]), segments)
+        firsts = [segment.position for segment in segments]
+        return (yield from self.search.chunk([state.search for state in states], frames, firsts))
+
+    def prepare(self, step: Step, state: LiveState) -> tuple[Floats, Segment]:
+        """The encoder's input for a step. Moves the state on to where that step will leave it."""
+        chunk = self._chunk(step.choices, live=state.slot is not None)
+        mels = np.concatenate([state.mels, step.features])
+        if step.last:
+            mels = features.pad(mels, TAIL, chunk * MELS_PER_FRAME)
+        frames = len(mels) // MELS_PER_FRAME
+        if state.slot is not None:
+            frames -= frames % chunk
+        segment = Segment(frames, state.position, frames, state.slot, chunk)
+        state.mels, state.position = mels[frames * MELS_PER_FRAME :], state.position + frames
+        return mels[: frames * MELS_PER_FRAME], segment
+
+    def condition(self, rows: Floats, segments: Sequence[Segment], choices: Sequence[Choices]) -> Floats:
+        """Adds each stream's language. Its one-hot prompt only picks a bias, which stays in float."""
+        if not self._languages:
+            return rows
+        prompts = [self._languages[choice.language or "auto"] for choice in choices]
+        biases = self.runtime.weights["prompts"][np.repeat(prompts, [segment.frames for segment in segments])]
+        return self.runtime.run("prompt", self._build_prompt, segments, np.maximum(rows + biases, 0))[0].copy()
+
+    def _build_prompt(self, graph: Graph) -> None:
+        graph.output(layers.linear(graph, graph.input(self.config.prompt_intermediate_size), "prompted"))
+
+    def begin(self, slot: Floats | None) -> LiveState:
+        lead = np.zeros((LEAD, self.config.encoder_config.num_mel_bins), np.float32)
+        return LiveState(slot, lead, self.search.begin())
+
+    def _chunk(self, choices: Choices, live: bool) -> int:
+        """In frames. A whole turn gets the widest context that the model was trained with."""
+        default = self.config.encoder_config.default_num_lookahead_tokens if live else self._lookaheads[-1]
+        return 1 + (default if choices.lookahead is None else choices.lookahead)
