@@ -1,0 +1,152 @@
+"""Compares a transducer with transformers: features, encoder output and tokens, whole and chunk by chunk.
+
+Usage: python bench/transducer_reference.py parakeet|nemotron|nemotron-en
+Parakeet has its published weights, and Nemotron full-size random ones. Needs the `reference` extra.
+"""
+
+import argparse
+import difflib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from corpus import ROOT
+from huggingface_hub import snapshot_download
+from transducer_checkpoints import CLASSES, timed_tokens, torch, transformers, write_random
+
+from earful.native import catalog, kernels, transducer
+from earful.native.arrays import Floats
+from earful.native.checkpoint import Checkpoint
+from earful.native.cpu import thread_count
+from earful.native.graph import Runtime, Segment
+from earful.native.model import Choices, Step, complete
+from earful.native.modelfile import Header, ModelFile
+from earful.native.transducer.nemotron import Nemotron
+from earful.native.transducer.parakeet import Parakeet
+from earful.pipeline.sample import sample_audio
+from earful.stages.frontend import MelStream
+
+Transducer = Nemotron | Parakeet
+
+
+class Result(NamedTuple):
+    features: Floats
+    hidden: Floats
+    tokens: list[tuple[int, int]]  # each with its frame
+
+
+def load_as(folder: Path, name: str) -> Transducer:
+    """With the kernels `name`; or "float", which is our graph and float kernels around unquantised products."""
+    found = kernels.available()
+    chosen = kernels.Kernels("ggml", "f32", kernels.choose().operations) if name == "float" else found[name]
+    config, tensors = transducer.convert(Checkpoint(folder), chosen.precision)
+    header = Header("", chosen.precision, msgspec.json.encode(config).decode(), (folder / "tokenizer.json").read_text())
+    weights = {key: _aligned(tensor) for key, tensor in tensors}
+    return transducer.load(ModelFile(header, weights), Runtime(chosen, thread_count(None), weights))
+
+
+def _aligned(tensor: Any) -> Any:
+    memory = np.empty(tensor.nbytes + 64, np.uint8)
+    place = memory[-memory.ctypes.data % 64 :][: tensor.nbytes].view(tensor.dtype).reshape(tensor.shape)
+    place[...] = tensor
+    return place
+
+
+def load_theirs(kind: str, folder: Path) -> tuple[Any, Any]:
+    model, processor = (getattr(transformers, name) for name in CLASSES[kind][1:])
+    return model.from_pretrained(folder, use_kernels=False).eval(), processor.from_pretrained(folder)
+
+
+def whole_chunks(audio: Floats, lookahead: int | None) -> Floats:
+    """Cut to a length at which neither side pads. Nemotron's first chunk is seven mels short."""
+    size = 1280 * (1 + (lookahead or 0))
+    return audio[: len(audio) // size * size - (0 if lookahead is None else 7 * 160)]
+
+
+def theirs(reference: tuple[Any, Any], audio: Floats, choices: Choices, streamed: bool = False) -> Result:
+    model, processor = reference
+    inputs = processor(audio, sampling_rate=16_000, **({"language": choices.language} if choices.language else {}))
+    features = inputs["input_features"][:, : len(audio) // 160]
+    extra = {"prompt_ids": inputs["prompt_ids"]} if "prompt_ids" in inputs else {}
+    source = features
+    if choices.lookahead is not None:
+        extra["num_lookahead_tokens"] = choices.lookahead
+        ends = list(range(1 + 8 * choices.lookahead, features.shape[1], 8 * choices.lookahead + 8))
+        source = (chunk for chunk in features.tensor_split(ends, dim=1)) if streamed else features
+    hidden: list[Any] = []
+    with (
+        torch.no_grad(),
+        model.encoder.register_forward_hook(lambda *call: hidden.append(call[2].last_hidden_state[0])),
+    ):
+        generated = model.generate(input_features=source, max_new_tokens=2 * features.shape[1], **extra)
+    return Result(features[0].numpy(), torch.cat(hidden).numpy(), timed_tokens(model, generated))
+
+
+def ours(model: Transducer, audio: Floats, choices: Choices, chunks_per_step: int = 0) -> Result:
+    """In one pass, or else live with so many chunks to a step."""
+    stream = MelStream(model.mel, 0)
+    parts = [stream.push(audio[:1001]), stream.push(audio[1001:]), stream.drain()]
+    mels = np.concatenate([part.values for part in parts])[: len(audio) // 160]
+    if isinstance(model, Parakeet):
+        features, _ = model.prepare(Step(mels))
+        hidden = complete(model.encoder.run([features], [Segment(len(features) // 8)]))[0]
+        return Result(features, hidden, [token[:2] for token in complete(model.encode([Step(mels)]))[0]])
+    size = chunks_per_step * model.cadence(choices).chunk // 160
+    pieces = np.split(mels, range(size - 7, len(mels), size)) if size else [mels]
+    first, second = (model.open_state() if size else model.begin(None) for _ in range(2))
+    prepared = (model.prepare(Step(piece, choices=choices), first) for piece in pieces)
+    hidden = np.concatenate([complete(model.encoder.run([rows], [segment]))[0] for rows, segment in prepared])
+    outputs = [complete(model.encode([Step(piece, second, choices=choices)]))[0] for piece in pieces]
+    return Result(mels, hidden, [token[:2] for output in outputs for token in output])
+
+
+def relative_error(found: Floats, expected: Floats) -> float:
+    """Against how much the expected rows differ from each other, so that a constant part cannot hide an error."""
+    assert found.shape == expected.shape, (found.shape, expected.shape)
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean(axis=0)))
+
+
+def shared_tokens(found: Result, expected: Result) -> float:
+    first, second = ([token for token, _ in result.tokens] for result in (found, expected))
+    return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio()
+
+
+def full_size(kind: str) -> Path:
+    listing, folder = catalog.MODELS[kind], ROOT / "build/checkpoints" / kind
+    if listing.files:
+        names = [file.name for file in listing.files] + ["generation_config.json", "tokenizer_config.json"]
+        return Path(snapshot_download(listing.repository, revision=listing.revision, allow_patterns=names))
+    if not (folder / "processor_config.json").exists():
+        write_random(kind, folder, sample_audio(), full=True)
+    return folder
+
+
+def report(kind: str, names: list[str]) -> Iterator[str]:
+    folder = full_size(kind)
+    reference = load_theirs(kind, folder)
+    lookaheads = [None] if kind == "parakeet" else [0, 1, 3, 6, 13] if kind == "nemotron" else [0, 1, 6, 13]
+    expected = {ahead: theirs(reference, whole_chunks(sample_audio(), ahead), Choices(ahead)) for ahead in lookaheads}
+    for name in names:
+        model = load_as(folder, name)
+        for ahead, wanted in expected.items():
+            for chunks in [0] if ahead is None else [0, max(1, 4 // (ahead + 1))]:
+                found = ours(model, whole_chunks(sample_audio(), ahead), Choices(ahead), chunks)
+                yield (
+                    f"{name:6} look-ahead {ahead!s:4} {'live ' if chunks else 'whole'}"
+                    f" features {np.abs(found.features - wanted.features).max():.0e}"
+                    f" encoder {relative_error(found.hidden, wanted.hidden):.1e}"
+                    f" tokens {shared_tokens(found, wanted):.0%} of {len(wanted.tokens)}"
+                    f" ({len({token for token, _ in wanted.tokens})} different)"
+                    f"{', on the same frames' * (found.tokens == wanted.tokens)}"
+                )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=CLASSES)
+    parser.add_argument("--kernels", nargs="+", default=["float", kernels.choose().name])
+    arguments = parser.parse_args()
+    for line in report(arguments.kind, arguments.kernels):
+        print(line, flush=True)
