@@ -50,6 +50,7 @@ size_t ggml_gallocr_get_buffer_size(void *, int);
 void *ggml_backend_cpu_init(void);
 void ggml_backend_free(void *);
 void ggml_backend_cpu_set_n_threads(void *, int);
+void ggml_backend_cpu_set_abort_callback(void *, void *, void *);
 void *ggml_backend_cpu_buffer_type(void);
 void *ggml_backend_cpu_buffer_from_ptr(void *, size_t);
 void ggml_backend_buffer_free(void *);

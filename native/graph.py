@@ -120,6 +120,9 @@ class Runtime:
         self.batch = kernels.ffi.new("ef_batch *")
         self._backend = ggml.ffi.gc(ggml.lib.ggml_backend_cpu_init(), ggml.lib.ggml_backend_free)
         ggml.lib.ggml_backend_cpu_set_n_threads(self._backend, threads)
+        self._interrupted = kernels.ffi.new("int32_t *")
+        is_set = ggml.ffi.cast("void *", kernels.lib.ef_is_set)
+        ggml.lib.ggml_backend_cpu_set_abort_callback(self._backend, is_set, self._interrupted)
         allocator = ggml.lib.ggml_gallocr_new(ggml.lib.ggml_backend_cpu_buffer_type())
         self._allocator = ggml.ffi.gc(allocator, ggml.lib.ggml_gallocr_free)
         self._working_bytes = 0
@@ -153,6 +156,10 @@ class Runtime:
             self._scratch[floats] = page_aligned(4 * floats * self.threads)
         return self._scratch[floats]
 
+    def set_interrupted(self, interrupted: bool) -> None:
+        """While set, from any thread, a run fails at its next node and leaves its streams' states useless."""
+        self._interrupted[0] = interrupted
+
     def close(self) -> None:
         """Graphs point back at the runtime, and would keep the weights until a garbage collection."""
         self._graphs.clear()
@@ -160,7 +167,7 @@ class Runtime:
     def _capacity(self, frames: int) -> int:
         if self.kernels.name == "ggml":  # its products compute the spare rows too; ours skip them
             return frames + -frames % 8
-        return max(64, 1 << (frames - 1).bit_length())
+        return max(128, 1 << (frames - 1).bit_length())  # growing later would cost a turn its graphs
 
     def _graph(self, key: Hashable, build: Callable[[Graph], None], capacity: int) -> Graph:
         if graph := self._graphs.get((key, capacity)):

@@ -7,7 +7,7 @@ from earful.native.model import SAMPLE_RATE, Model
 PARTIAL_GAP = 0.95  # seconds in which every stream must get a step, even with a final in between
 TYPICAL_TURN = 10.0  # seconds
 SHORTEST_ROUND = 0.2
-LOADED_TAIL = 0.75  # of the open frames, which is about what the long steps of a full server repeat
+LOADED_TAIL = 0.9  # of the open frames, for the long steps of a full server repeat fewer
 STREAM_OVERHEAD = 0.035  # of a core, for a stream's socket and stages, during which the model's threads stall
 MEMORY = 5.0  # seconds of work, after which a measurement counts for 1/e
 FULL_BATCH = 32  # frames; a smaller batch costs as much, which says nothing of the speed under load

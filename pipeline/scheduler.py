@@ -20,7 +20,8 @@ BATCH_FRAMES = 64
 
 
 class Job:
-    def __init__(self, prepare: Callable[[], Step], urgency: Urgency) -> None:
+    def __init__(self, prepare: Callable[[], Step], urgency: Urgency, on_cancel: Callable[[], None]) -> None:
+        self._on_cancel = on_cancel
         self.prepare = prepare
         self.urgency = urgency
         self.deadline = time.monotonic() + PATIENCE[urgency]
@@ -43,7 +44,8 @@ class Job:
     def cancel(self, then: Callable[[], None] | None = None) -> None:
         self.over.set()
         if self._running:
-            self._then = then
+            self._then = then or self._then
+            self._on_cancel()
         elif then:
             then()
 
@@ -68,6 +70,10 @@ class _Batch:
     frames: int  # 0 where that is not known
     seconds: float = 0.0
 
+    @property
+    def wanted(self) -> bool:
+        return not all(job.over.is_set() for job in self.jobs)
+
     def advance(self) -> list[Any] | None:
         """Runs one slice. After the last, returns each job's output or error."""
         try:
@@ -87,6 +93,7 @@ class Scheduler:
         self._files_due = 0.0
         self._waiting: list[Job] = []
         self._batches: list[_Batch] = []
+        self._running: _Batch | None = None
         self._work_arrived = anyio.Event()
         self._waiter = anyio.CapacityLimiter(1)  # its own, so that the host's threads cannot crowd it out
 
@@ -95,7 +102,7 @@ class Scheduler:
         return sum(not job.over.is_set() for job in self._waiting) <= 1
 
     def submit(self, prepare: Callable[[], Step], urgency: Urgency) -> Job:
-        job = Job(prepare, urgency)
+        job = Job(prepare, urgency, self._interrupt_if_unwanted)
         self._waiting.append(job)
         self._work_arrived.set()
         return job
@@ -112,16 +119,21 @@ class Scheduler:
                 self._work_arrived = anyio.Event()
                 await self._work_arrived.wait()
                 continue
-            start = time.perf_counter()
+            start, self._running = time.perf_counter(), batch
             outputs = await anyio.to_thread.run_sync(worker.submit(batch.advance).result, limiter=self._waiter)
-            seconds = time.perf_counter() - start
+            seconds, self._running = time.perf_counter() - start, None
+            self.model.runtime.set_interrupted(False)
             batch.seconds += seconds
             self._timings.add(batch.label, seconds)
             if batch.jobs[0].urgency == "file":
                 self._files_due = time.monotonic() + PATIENCE["file"]
-            if outputs is not None:
+            if outputs is not None and batch.wanted:
                 self.capacity.note(batch.frames, batch.seconds)
                 self._finish(batch, outputs)
+
+    def _interrupt_if_unwanted(self) -> None:
+        if self._running and not self._running.wanted:
+            self.model.runtime.set_interrupted(True)
 
     def _finish(self, batch: _Batch, outputs: list[Any]) -> None:
         self._batches.remove(batch)
@@ -129,7 +141,7 @@ class Scheduler:
             job.finish(output)
 
     def _most_urgent(self) -> _Batch | None:
-        for batch in [batch for batch in self._batches if all(job.over.is_set() for job in batch.jobs)]:
+        for batch in [batch for batch in self._batches if not batch.wanted]:
             self._finish(batch, [None] * len(batch.jobs))
         self._waiting = sorted((job for job in self._waiting if not job.over.is_set()), key=self._due)
         begun = min(self._batches, key=lambda batch: self._due(*batch.jobs), default=None)

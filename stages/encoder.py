@@ -25,6 +25,8 @@ class _Stretch:
         self._stepped = origin - self._cadence.early
         self._waiting: list[Floats] = []
         self._job: Job | None = None
+        self._previous: Job | None = None
+        self._has_words = False
         self._delivered = anyio.Event()
         options = context.options
         self._step = to_samples(options.step if options.partials else max(options.step, QUIET_STEP))
@@ -43,9 +45,9 @@ class _Stretch:
                 await self._delivered.wait()
 
     async def pause(self) -> None:
-        """Lets a running step finish, but drops a waiting one: a final is about to say more."""
+        """Drops a step, as a final is about to say more. A running one stays if its words are the first, or last."""
         if self._job:
-            if not self._job.started:
+            if not self._job.started or (self._has_words and not self._model.incremental):
                 self._job.cancel()
             await self._delivered.wait()
 
@@ -58,8 +60,8 @@ class _Stretch:
 
     def close(self) -> None:
         release = partial(self._model.close_state, self._state)
-        if self._job:
-            self._job.cancel(then=release)
+        if job := self._job or self._previous:  # the worker may still be leaving a cancelled one
+            job.cancel(then=release)
         else:
             release()
 
@@ -77,7 +79,8 @@ class _Stretch:
         output = await job.result()
         if output is not None:
             await self._outbox.send(Encoded(self._origin, self._stepped, output))
-        self._job = None
+            self._has_words = True
+        self._job, self._previous = None, job
         self._delivered.set()
 
 

@@ -49,6 +49,8 @@ const ef_kernels *ef_find_kernels(const char *name) {
     return strcmp(name, "portable") ? NULL : &ef_portable;
 }
 
+bool ef_is_set(void *flag) { return __atomic_load_n((int32_t *)flag, __ATOMIC_RELAXED); }
+
 void ef_advise_huge_pages(void *start, size_t bytes) {
 #ifdef MADV_HUGEPAGE
     size_t skip = -(uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);

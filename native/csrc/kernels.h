@@ -130,4 +130,6 @@ enum { EF_MAX_WIDTH = 16384, EF_MAX_FLOAT_INPUTS = 1024 };
 
 /* "amx", "vnni", "avx2", "neon" or "portable"; NULL if this CPU cannot run it. */
 const ef_kernels *ef_find_kernels(const char *name);
+/* A ggml abort callback over an int32_t that another thread may set. */
+_Bool ef_is_set(void *flag);
 void ef_advise_huge_pages(void *start, size_t bytes);
