@@ -114,11 +114,11 @@ async def finals(service: Service) -> None:
     for name, seconds in (("2 s turn", 2.0), ("short turn", 0.5)):
         for flush in (False, True):
             cuts = [
-                np.pad(sample[: round((seconds + 0.07 * n) * 16_000)], (0, 0 if flush else 13_000)) for n in range(4)
+                np.pad(sample[: round((seconds + 0.04 * n) * 16_000)], (0, 0 if flush else 13_000)) for n in range(8)
             ]
             delays = [1000 * await final_delay(service, cut, flush) for cut in cuts]
             ending = "flush" if flush else "silence"
-            print(f"{name}, ended by {ending}: mean {np.mean(delays):.0f} ms, most {max(delays):.0f}")
+            print(f"{name}, ended by {ending}: median {np.median(delays):.0f} ms, most {max(delays):.0f}")
 
 
 def report(name: str, some: list[Clip], texts: list[str], seconds: float) -> None:

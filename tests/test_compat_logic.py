@@ -1,9 +1,11 @@
 """Properties of the translations, over made-up streams of events."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from earful import Final, Flushed, Partial, SpeechStart, Word
+from earful.native import catalog
 from earful.pipeline.server.compat.deepgram_results import LiveOptions, LiveResults
 from earful.pipeline.server.compat.parameters import Parameters
 from earful.pipeline.server.compat.realtime_items import CommittedItems, Conversation
@@ -54,13 +56,18 @@ def test_deepgram_finals_hold_each_word_once_and_answer_each_finalize(buffers, p
     assert ends == sorted(set(ends))
 
 
-@given(st.text(), st.lists(st.text(max_size=150)), st.text())
-def test_any_hint_gives_valid_options_and_a_safe_header(prompt, terms, unknown):
+@pytest.fixture(scope="module")
+def model():
+    return catalog.load("granite")
+
+
+@given(prompt=st.text(), terms=st.lists(st.text(max_size=150)), unknown=st.text())
+def test_any_hint_gives_valid_options_and_a_safe_header(model, prompt, terms, unknown):
     parameters = Parameters("test", [("prompt", prompt), ("keyterm", terms), ("x" + unknown, "on")])
     parameters.expect_prompt("prompt")
     parameters.expect("keyterm")
     assert {term.strip() for term in terms if 0 < len(term) <= 100} - {""} <= set(
-        parse_options(parameters.finish()).hotwords
+        parse_options(parameters.finish(model)).hotwords
     )
     header = parameters.headers["earful-warnings"]
     assert header.isascii() and header.isprintable()
