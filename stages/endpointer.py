@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from msgspec.structs import replace
-
 from earful.stages.chunker import PRE_ROLL
 from earful.stages.context import Context, Inbox, Outbox, Urgency
 from earful.stages.events import EarlyFinal, End, Flushed, SpeechResumed, SpeechStart
@@ -24,13 +22,13 @@ from earful.stages.messages import (
     to_samples,
     to_seconds,
 )
-from earful.stages.settle import ANCHOR_WORDS, DRIFT, words_after
+from earful.stages.recovery import Recovery
+from earful.stages.settle import ANCHOR_WORDS, DRIFT
 from earful.stages.turn import Turn
 from earful.stages.turn_taking import silence_to_end, trails_off
 
 WORDLESS = to_samples(1.2)  # beyond the silence timeout, before sound without words ends a turn
 UNHEARD = to_samples(0.8)  # the model may not yet show a word that began this recently
-SKIPPED = to_samples(0.6)  # without words after a cut, before the model is asked again
 
 
 class _Pause(NamedTuple):
@@ -54,6 +52,7 @@ class Endpointer:
         self._pause: _Pause | None = None
         self._pass: FinalPass | None = None
         self._live = LiveWords(context)
+        self._recovery = Recovery(context, self._features, self._urgency)
 
     async def handle(self, message: Message) -> None:
         match message:
@@ -118,10 +117,9 @@ class Endpointer:
         wordless = hypothesis.audio - turn.heard_until - to_samples(self._options.silence_timeout)
         if wordless >= WORDLESS and not self._pause:
             end = hypothesis.audio - UNHEARD
-            unsure = self._context.engine.model.skips_fragments  # its live window may be blank in speech
-            if turn.number is not None or unsure:
+            if turn.number is not None or self._recovery.used:
                 words = await self._words(turn, end)
-                if unsure and words and words[-1].end > turn.heard_until + DRIFT:
+                if self._recovery.missed_live(turn, words):
                     turn.heard_until = words[-1].end
                     return
                 await self._finish(turn, words, end, "silence")
@@ -130,7 +128,7 @@ class Endpointer:
     async def _read_pause(self, turn: Turn, pause: _Pause) -> _Pause:
         """Waits for the turn's words, whatever the load, so that only the audio decides. The final reuses them."""
         final_pass = self._start_pass(turn, pause.features_end, self._urgency)
-        words = await self._own_words(turn, final_pass, pause.features_end)
+        words = await self._recovery.own_words(turn, final_pass, pause.features_end)
         if words and words[-1].start >= pause.speech_end:  # speech that the detector misses: leave it to the gate
             return pause
         if self._options.early_final and words and not trails_off(words):
@@ -174,15 +172,13 @@ class Endpointer:
         end = turn.first + self._longest
         # An incremental model may not have finished its last word.
         words = self._live.unsaid()[:-1] if self._live.used else await self._words(turn, end)
-        if words and words[-1].end < end - self._margin:
-            words = words + await self._fragment(words, words[-1].end, end)
+        words = await self._recovery.up_to_cut(words, self._margin, end)
         count = _widest_gap(words, end - self._margin, end - UNHEARD)
         cut = max(words[count - 1].end if count else 0, end - self._margin)
         await self._finish(turn, words[:count], cut, "length")
         start = words[count].start if count < len(words) else cut
         earliest = min(cut, start)
-        model = self._context.engine.model
-        overlap = model.frame_samples if model.skips_fragments else self._margin // 2
+        overlap = self._recovery.overlap(self._margin // 2)
         following = Turn(earliest - overlap, start, earliest, self._said, words[:count][-ANCHOR_WORDS:])
         await self._go_on(following)
         if count < len(words):
@@ -204,30 +200,9 @@ class Endpointer:
         if not self._pass and self._live.suffice(turn, self._pause.speech_end if self._pause else end):
             return self._live.unsaid()
         final_pass = self._pass or self._start_pass(turn, end, self._urgency)
-        words = await self._own_words(turn, final_pass, end)
+        words = await self._recovery.own_words(turn, final_pass, end)
         self._pass = None
         return words or self._live.unsaid()
-
-    async def _own_words(self, turn: Turn, final_pass: FinalPass, end: int) -> list[TimedWord]:
-        words = words_after(turn.before, await final_pass.words())
-        if not words and turn.appended_words and self._context.engine.model.skips_fragments:
-            # It can come back blank on a turn that it heard live. So try other edges, or keep those words.
-            return await self._fragment(turn.before, min(turn.start, end - SKIPPED), end) or turn.appended_words
-        first = words[0].start if words else end
-        if turn.before and first - turn.start > SKIPPED:
-            words = await self._fragment(turn.before, turn.earliest, first) + words
-        return words
-
-    async def _fragment(self, before: Sequence[TimedWord], start: int, end: int) -> list[TimedWord]:
-        """Words that the model left out beside a cut. Given their audio alone, it hears them."""
-        if not self._context.engine.model.skips_fragments:
-            return []
-        final_pass = FinalPass(self._context, self._features.between(start, end), (0, 0), self._urgency)
-        try:
-            words = words_after(before, await final_pass.words())
-        finally:
-            final_pass.cancel()
-        return [replace(word, end=min(word.end, end)) for word in words if word.start < end]
 
     async def _finish(self, turn: Turn, words: list[TimedWord], end: int, reason: Reason | Literal["length"]) -> None:
         self._spent = end

@@ -1,0 +1,55 @@
+"""Gets back the words that a model with `skips_fragments` leaves out. With any other model, it does nothing."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from earful.stages.context import Context, Urgency
+from earful.stages.final_pass import FeatureLog, FinalPass
+from earful.stages.messages import TimedWord, to_samples
+from earful.stages.settle import DRIFT, words_after
+from earful.stages.turn import Turn
+
+SKIPPED = to_samples(0.6)  # without words after a cut, before the model is asked again
+
+
+class Recovery:
+    def __init__(self, context: Context, features: FeatureLog, urgency: Urgency) -> None:
+        self._context, self._features, self._urgency = context, features, urgency
+        self.used = context.engine.model.skips_fragments
+
+    async def own_words(self, turn: Turn, final_pass: FinalPass, end: int) -> list[TimedWord]:
+        """The words of a pass that no earlier turn has had, with any that the pass skipped."""
+        words = words_after(turn.before, await final_pass.words())
+        if not self.used:
+            return words
+        if not words and turn.appended_words:
+            # It can come back blank on a turn that it heard live. So try other edges, or keep those words.
+            return await self._fragment(turn.before, min(turn.start, end - SKIPPED), end) or turn.appended_words
+        first = words[0].start if words else end
+        if turn.before and first - turn.start > SKIPPED:
+            words = await self._fragment(turn.before, turn.earliest, first) + words
+        return words
+
+    async def up_to_cut(self, words: list[TimedWord], margin: int, end: int) -> list[TimedWord]:
+        """Adds the sentence that the length cap runs through, if the words stop short of its margin."""
+        if self.used and words and words[-1].end < end - margin:
+            return words + await self._fragment(words, words[-1].end, end)
+        return words
+
+    def overlap(self, usual: int) -> int:
+        """Of a turn with the one before it. A longer one would start it in the middle of a sentence."""
+        return self._context.engine.model.frame_samples if self.used else usual
+
+    def missed_live(self, turn: Turn, words: Sequence[TimedWord]) -> bool:
+        """Whether a pass shows that the live window was blank in speech."""
+        return self.used and bool(words) and words[-1].end > turn.heard_until + DRIFT
+
+    async def _fragment(self, before: Sequence[TimedWord], start: int, end: int) -> list[TimedWord]:
+        """Words that the model left out beside a cut. Given their audio alone, it hears them."""
+        final_pass = FinalPass(self._context, self._features.between(start, end), (0, 0), self._urgency)
+        try:
+            words = words_after(before, await final_pass.words())
+        finally:
+            final_pass.cancel()
+        return [replace(word, end=min(word.end, end)) for word in words if word.start < end]
