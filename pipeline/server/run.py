@@ -73,6 +73,7 @@ async def serve(
     await hub.admission.calibrate()
     config = uvicorn.Config(
         create_app(hub),
+        http="h11",  # and not whichever parser another package has installed
         ws="websockets-sansio",
         ws_max_size=settings.max_frame,
         ws_ping_timeout=None,  # a pong may wait behind audio; TCP notices a peer that has gone
