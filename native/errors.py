@@ -51,3 +51,9 @@ class ResumeError(EarfulError):
     """A server cannot be reached, or cannot go on with a stream."""
 
     code = "cannot_resume"
+
+
+class DeviceMemoryError(ModelError):
+    """The device has no room for a batch or a stream. Nothing has run, and the model is still usable."""
+
+    code = "device_memory"
