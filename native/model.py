@@ -39,6 +39,7 @@ class Choices(NamedTuple):
 
     lookahead: int | None = None
     language: str | None = None
+    context: str | None = None  # free text: a model offers a range of lengths, in tokens
 
 
 class Cadence(NamedTuple):

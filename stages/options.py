@@ -13,6 +13,7 @@ from earful.native.model import Choices, Model
 LOWEST_RATE, HIGHEST_RATE = 4_000, 384_000
 MOST_CHANNELS = 32
 MOST_HOTWORDS, LONGEST_HOTWORD = 1000, 100  # phrases, and characters in one
+LONGEST_CONTEXT = 2000  # characters
 
 Encoding = Literal["s16le", "f32le", "mulaw", "alaw"]
 Phrase = Annotated[str, Meta(max_length=LONGEST_HOTWORD)]
@@ -33,14 +34,19 @@ class StreamOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     early_final: bool = False  # send `early_final` as a pause begins, and `speech_resumed` to withdraw it
     lookahead: int | None = None  # frames of 80 ms, for a model that streams in chunks
     language: Annotated[str, Meta(max_length=35)] | None = None  # for a model that takes a language prompt
+    context: Annotated[str, Meta(max_length=LONGEST_CONTEXT)] | None = None  # names, terms or a topic, as free text
 
     @property
     def choices(self) -> Choices:
-        return Choices(self.lookahead, self.language)
+        return Choices(self.lookahead, self.language, context=self.context or None)
 
 
 def takes_hotwords(model: Model) -> bool:
     return model.decoder == "ctc"
+
+
+def context_fits(text: str, model: Model) -> bool:
+    return len(text) <= LONGEST_CONTEXT and len(model.vocabulary.tokens(text)) in model.offers["context"]
 
 
 def check_model_options(options: StreamOptions, model: Model) -> None:
@@ -51,7 +57,10 @@ def check_model_options(options: StreamOptions, model: Model) -> None:
         offered = model.offers.get(name, ())
         if value is not None and not offered:
             raise OptionError(f"this model does not take the option {name}: leave it out")
-        if value is not None and value not in offered:
+        if value is not None and name == "context":
+            if not context_fits(value, model):
+                raise OptionError(f"the context is over this model's limit of {len(offered) - 1} tokens: shorten it")
+        elif value is not None and value not in offered:
             raise OptionError(f"this model's {name} is one of {', '.join(map(str, offered))}, not {value!r}")
 
 
@@ -60,6 +69,8 @@ def parse_options(values: Mapping[str, Any]) -> StreamOptions:
     plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
     if isinstance(plain.get("hotwords"), str):
         plain["hotwords"] = [plain["hotwords"]]
+    if isinstance(plain.get("context"), str):  # a tokenizer refuses the lone surrogates of undecodable bytes
+        plain["context"] = plain["context"].encode(errors="replace").decode()
     try:
         return msgspec.convert(plain, StreamOptions, strict=False)
     except msgspec.ValidationError as error:

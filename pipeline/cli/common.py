@@ -17,6 +17,7 @@ STREAM_FLAGS: dict[str, dict[str, Any]] = {
     "turn_taking": {"choices": ["silence", "words"], "help": "whether the words, too, decide when a turn ends"},
     "lookahead": {"metavar": "FRAMES", "help": "80 ms frames that a streaming model waits for"},
     "language": {"metavar": "CODE", "help": "the language, for a model that takes one"},
+    "context": {"metavar": "TEXT", "help": "names, terms or a topic, for a model that takes a context"},
 }
 
 

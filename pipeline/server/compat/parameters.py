@@ -1,5 +1,6 @@
 """Reads another service's options, and keeps a warning for each one that is not honoured."""
 
+import bisect
 import functools
 import logging
 import re
@@ -12,7 +13,7 @@ from earful.native.catalog import languages_of
 from earful.native.errors import OptionError
 from earful.native.model import Model
 from earful.pipeline.server.access import KEY_PARAMETERS
-from earful.stages.options import LONGEST_HOTWORD, MOST_HOTWORDS, StreamOptions, takes_hotwords
+from earful.stages.options import LONGEST_HOTWORD, MOST_HOTWORDS, StreamOptions, context_fits, takes_hotwords
 
 log = logging.getLogger("earful")
 
@@ -44,6 +45,7 @@ class Parameters:
         self._protocol = protocol
         self._hotwords: list[str] = []
         self._language = ""
+        self._prompts: dict[str, str] = {}
         self._values: dict[str, list[Any]] = {}
         for name, value in items:
             if value is not None and name not in KEY_PARAMETERS:
@@ -102,15 +104,16 @@ class Parameters:
         if prompt := self.get(name, str, "").strip():
             if len(prompt) > LONGEST_PROMPT:
                 raise OptionError(f"`{name}` is over the limit of {LONGEST_PROMPT} characters")
-            phrases = list(prompt_phrases(prompt))
-            self.expect(name, phrases)
-            if not phrases:
-                self.warn(name, "has no effect: only names and listed terms are taken from it")
+            self._prompts[name] = prompt
 
     def finish(self, model: Model) -> Json:
         """The stream options that were given under our own names, and the hints that the model can take."""
         self.expect("hotwords")
         options = {name: self._values.pop(name)[-1] for name in OWN_OPTIONS if self._values.get(name)}
+        if "context" not in model.offers:
+            self._prompts_to_hotwords()
+        elif self._prompts or self._hotwords:
+            options["context"] = self._context(model, str(options.get("context", "")))
         tags = (self._language, re.split("[-_]", self._language.lower())[0])
         if known := [tag for tag in tags if tag in model.offers.get("language", ())]:
             options["language"] = known[0]
@@ -125,6 +128,24 @@ class Parameters:
     @property
     def headers(self) -> dict[str, str]:
         return {"earful-warnings": "; ".join(self.warnings.values())} if self.warnings else {}
+
+    def _prompts_to_hotwords(self) -> None:
+        for name, prompt in self._prompts.items():
+            phrases = list(prompt_phrases(prompt))
+            self.expect(name, phrases)
+            if not phrases:
+                self.warn(name, "has no effect: only names and listed terms are taken from it")
+
+    def _context(self, model: Model, given: str) -> str:
+        """All the hints as one text. Of one that is too long, the end is kept, as OpenAI does."""
+        parts = (given, *self._prompts.values(), ", ".join(dict.fromkeys(self._hotwords)))
+        text, self._hotwords = "\n".join(filter(None, parts)).encode(errors="replace").decode(), []
+        if context_fits(text, model):
+            return text
+        start = bisect.bisect(range(len(text)), False, key=lambda start: context_fits(text[start:], model))
+        name = next(iter(self._prompts), "hotwords")
+        self.warn(name, f"is over the model's limit: using the last {len(text) - start} characters")
+        return text[start:]
 
     def _convert(self, name: str, value: Any, kind: Any) -> Any:
         try:
