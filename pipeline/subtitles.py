@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
+from earful.native.spacing import join_text
 from earful.stages.events import Word
 
 LINE_LENGTH = 42
@@ -107,7 +108,7 @@ def cues(words: Sequence[Word]) -> list[Cue]:
     while end:
         first = best[end][1]
         split = layout.cost(first, end)[1]
-        lines = tuple(" ".join(word.text for word in line) for line in (words[first:split], words[split:end]) if line)
+        lines = tuple(join_text(word.text for word in line) for line in (words[first:split], words[split:end]) if line)
         spoken = words[end - 1].end
         # The next turn may start at once, so a turn's last cue does not linger.
         until = min(spoken + LINGER, words[end].start) if end < len(words) else spoken

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from earful.native.spacing import join_text
 from earful.stages.chunker import PRE_ROLL
 from earful.stages.context import Context, Inbox, Outbox, Urgency
 from earful.stages.events import EarlyFinal, End, Flushed, SpeechResumed, SpeechStart
@@ -134,7 +135,7 @@ class Endpointer:
         if self._options.early_final and words and not trails_off(words):
             await self._announce_words(turn, words)
             assert turn.number is not None
-            text = " ".join(word.text for word in words)
+            text = join_text(word.text for word in words)
             await self._outbox.send(EarlyFinal(turn=turn.number, text=text, audio=to_seconds(pause.features_end)))
             pause = pause._replace(offered=True)
         return pause._replace(ends_turn=silence_to_end(words, self._options.silence_timeout))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from earful.native.spacing import join_text
 from earful.stages.events import Final, Partial, Word
 from earful.stages.messages import Hypothesis, Reason, TimedWord, to_seconds
 from earful.stages.settle import ANCHOR_WORDS, DRIFT, Settler, words_after
@@ -62,7 +63,7 @@ class Turn:
 
     def final(self, words: Sequence[TimedWord], end: int, reason: Reason | Literal["length"]) -> Final:
         assert self.number is not None
-        text, published = " ".join(word.text for word in words), self._publish(words, end)
+        text, published = join_text(word.text for word in words), self._publish(words, end)
         return Final(
             turn=self.number,
             text=text,
@@ -74,8 +75,7 @@ class Turn:
         )
 
     def _continuation(self, words: Sequence[TimedWord]) -> str:
-        text = "".join(f" {word.text}" for word in words)
-        return text if self._appended else text[1:]
+        return join_text([self._appended, *(word.text for word in words)])[len(self._appended) :]
 
     def _publish(self, words: Sequence[TimedWord], end: int) -> tuple[Word, ...]:
         def seconds(sample: int) -> float:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from earful.native.arrays import Floats
-from earful.native.model import SAMPLE_RATE, MelSettings
+from earful.native.mels import slaney_filters
+from earful.native.model import MelSettings
 from earful.native.transducer.config import Config
 
 GUARD = 2.0**-24
@@ -13,19 +14,14 @@ SILENCE = math.log(GUARD)
 
 
 def mel_settings(config: Config) -> MelSettings:
-    """A symmetric Hann window, and triangles of equal area on Slaney's scale: linear to 1 kHz, then logarithmic."""
+    """A symmetric Hann window."""
     assert config.processor
     features = config.processor.feature_extractor
     window = np.pad(np.hanning(features.win_length), (features.n_fft - features.win_length) // 2)
-    mels = np.linspace(0, 15 + 27 * math.log(SAMPLE_RATE / 2000, 6.4), features.feature_size + 2)
-    corners = np.where(mels < 15, mels * 1000 / 15, 1000 * 6.4 ** ((mels - 15) / 27))
-    hertz = np.fft.rfftfreq(features.n_fft, 1 / SAMPLE_RATE)
-    triangles = (corners[i : i + 3] for i in range(features.feature_size))
-    filters = np.stack([np.interp(hertz, three, [0, 2 / (three[2] - three[0]), 0]) for three in triangles])
     return MelSettings(
         features.hop_length,
         window.astype(np.float32),
-        filters.astype(np.float32),
+        slaney_filters(features.feature_size, features.n_fft),
         GUARD,
         1,
         GUARD,

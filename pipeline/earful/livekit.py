@@ -15,6 +15,7 @@ from livekit.agents.stt import SpeechEventType
 from livekit.agents.types import DEFAULT_API_CONNECT_OPTIONS, NOT_GIVEN, NotGivenOr, TimedString
 
 from earful.native.errors import EarfulError
+from earful.native.spacing import join_text
 from earful.pipeline.agents.link import Link, Source, is_permanent
 from earful.pipeline.agents.speech import Update
 from earful.pipeline.recognizer import PathLike
@@ -170,7 +171,7 @@ def _transcript(words: Sequence[Word], language: LanguageCode, offset: float) ->
         return stt.SpeechData(language, "")
     return stt.SpeechData(
         language,
-        " ".join(word.text for word in words),
+        join_text(word.text for word in words),
         start_time=words[0].start + offset,
         end_time=words[-1].end + offset,
         confidence=statistics.fmean(word.confidence for word in words),

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from earful.stages.context import Context, Inbox, Outbox
 from earful.stages.decoders.ctc import CtcDecoder
+from earful.stages.decoders.language_model import LanguageModelDecoder
 from earful.stages.decoders.transducer import TransducerDecoder
 from earful.stages.messages import Boundary, Encoded, Hypothesis, TimedWord
 
@@ -16,7 +17,11 @@ class Decoder(Protocol):
         """The words of this output, after those of at least the last few seconds before it."""
 
 
-DECODERS: dict[str, Callable[[Context, int], Decoder]] = {"ctc": CtcDecoder, "transducer": TransducerDecoder}
+DECODERS: dict[str, Callable[[Context, int], Decoder]] = {
+    "ctc": CtcDecoder,
+    "transducer": TransducerDecoder,
+    "language_model": LanguageModelDecoder,
+}
 
 
 def new_decoder(context: Context, origin: int) -> Decoder:

@@ -9,7 +9,7 @@ from earful.native.vocabulary import Vocabulary
 from earful.stages.messages import TimedWord, to_samples
 
 SUSTAIN = to_samples(0.24)  # a token marks where its sound starts; the sound goes on about this long
-SENTENCE_ENDS = (".", "?", "!", '."', '?"')
+SENTENCE_ENDS = (".", "?", "!", '."', '?"', "\u3002", "\uff1f", "\uff01")
 
 
 class TimedToken(NamedTuple):
@@ -19,11 +19,11 @@ class TimedToken(NamedTuple):
     probability: float
 
 
-def join_words(tokens: Sequence[TimedToken], vocabulary: Vocabulary) -> list[TimedWord]:
+def join_words(tokens: Sequence[TimedToken], vocabulary: Vocabulary, sustain: int = SUSTAIN) -> list[TimedWord]:
     """A word's confidence is that of its least sure token. Punctuation adds no time, and is never a word."""
     groups: list[list[TimedToken]] = []
-    for token in tokens:
-        if not groups or vocabulary.starts_word(token.token):
+    for token, starts in zip(tokens, vocabulary.word_starts([token.token for token in tokens]), strict=True):
+        if starts or not groups:
             groups.append([])
         groups[-1].append(token)
     words: list[TimedWord] = []
@@ -36,7 +36,7 @@ def join_words(tokens: Sequence[TimedToken], vocabulary: Vocabulary) -> list[Tim
             confidence = min(token.probability for token in spoken)
             if words and words[-1].end > spoken[0].start:
                 words[-1] = replace(words[-1], end=spoken[0].start)
-            words.append(TimedWord(opening + text, spoken[0].start, spoken[-1].end + SUSTAIN, confidence, closing))
+            words.append(TimedWord(opening + text, spoken[0].start, spoken[-1].end + sustain, confidence, closing))
             opening = ""
         elif text and text[0] in "¿¡«„“(":
             opening = text

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from earful.native.spacing import join_text
 from earful.pipeline.files import Transcript
 from earful.pipeline.server.compat.parameters import Json
 from earful.pipeline.server.compat.transcripts import bare, sentences, split
@@ -21,7 +22,7 @@ def alternative(words: Sequence[Word], punctuate: bool) -> Json:
     ]
     known = [word.confidence for word in words if word.confidence]
     return {
-        "transcript": " ".join(word.text if punctuate else bare(word.text).lower() for word in words),
+        "transcript": join_text(word.text if punctuate else bare(word.text).lower() for word in words),
         "confidence": round(fmean(known or [0]), 3),
         "words": entries,
     }
@@ -32,7 +33,7 @@ def paragraphs(transcript: Transcript) -> Json:
     entries = [
         {
             "sentences": [
-                {"text": " ".join(word.text for word in words)} | _span(words) for words in sentences(turn.words)
+                {"text": join_text(word.text for word in words)} | _span(words) for words in sentences(turn.words)
             ],
             "num_words": len(turn.words),
         }

@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from earful.native.errors import OptionError
+from earful.native.spacing import join_text
 from earful.pipeline.files import Transcript
 from earful.pipeline.server.compat.parameters import Json, Parameters, raw_headers
 from earful.pipeline.server.compat.transcripts import RunningText, bare, run_upload, sentences, transcribe_upload
@@ -237,7 +238,7 @@ def _verbose(transcript: Transcript, seconds: float, language: str | None, with_
 
 
 def _segment(number: int, words: Sequence[Word]) -> Json:
-    text = "".join(f" {word.text}" for word in words)  # Whisper's segments join with no separator
+    text = " " + join_text(word.text for word in words)  # Whisper's segments join with no separator
     return {
         "id": number,
         "seek": 0,

@@ -1,0 +1,124 @@
+"""Greedy generation for a batch of streams, which checks a draft in one pass and breaks out of repetition loops."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from earful.native.arrays import Floats
+from earful.native.graph import Segment
+from earful.native.model import Sliced
+
+LONGEST_PERIOD = 64
+SHORTEST_LOOP = 12  # tokens; people repeat fewer all the time
+MOST_ESCAPES = 2
+
+
+class Tokens(Protocol):
+    def embed(self, tokens: Sequence[int]) -> Floats: ...
+
+    def logits(self, hidden: Floats) -> Floats: ...
+
+
+@dataclass(eq=False)
+class Generation:
+    """One stream's text. The cache in `slot` is kept up to `position`, and `prompt` then `prefix` follow.
+
+    Text that repeats itself is a loop only once there is more of it than the audio is `likely` to hold. No pass goes
+    beyond `most` tokens, so the cache needs room for that many after the prompt. Both counts include the prefix.
+    """
+
+    slot: Any
+    position: int
+    prompt: Floats  # embedded, and at least one row
+    likely: int
+    most: int
+    prefix: Sequence[int] = ()
+    draft: Sequence[int] = ()  # a guess at the new tokens, which saves steps and does not change the result
+    tokens: list[int] = field(default_factory=list)  # the result, less the prefix and the end token
+    probabilities: list[float] = field(default_factory=list)
+    escapes: list[tuple[int, int]] = field(default_factory=list)  # for each loop, where it began and with which token
+
+
+def loop_start(tokens: Sequence[int]) -> int | None:
+    """If the tokens end by repeating themselves, where the first repeat begins."""
+    found = None
+    for period in range(1, min(LONGEST_PERIOD, len(tokens) // 2) + 1):
+        start = len(tokens)
+        while start > period and tokens[start - 1] == tokens[start - 1 - period]:
+            start -= 1
+        if len(tokens) - start >= max(period, SHORTEST_LOOP):
+            found = min(start, found or start)
+    return found
+
+
+class Greedy:
+    """`forward` is a decoder's pass. `banned` tokens are never written, and `banned_first` never start the text."""
+
+    def __init__(
+        self,
+        forward: Callable[[Floats, Sequence[Segment]], Sliced[Floats]],
+        head: Tokens,
+        ends: Collection[int],
+        banned: Collection[int] = (),
+        banned_first: Collection[int] = (),
+    ) -> None:
+        self._forward, self._head, self._ends = forward, head, ends
+        self._banned, self._banned_first = (np.array(sorted(some), np.intp) for some in (banned, banned_first))
+
+    def run(self, generations: Sequence[Generation]) -> Sliced[None]:
+        """Fills in each generation's tokens, which are the same in any batch. Yields after every step."""
+        active = [each for each in generations if len(each.prefix) < each.most]
+        drafts = [list(each.draft[: each.most - len(each.prefix) - 1]) for each in active]
+        rows = [self._first_rows(each, draft) for each, draft in zip(active, drafts, strict=True)]
+        positions = [each.position for each in active]
+        while active:
+            segments = [
+                Segment(len(some), position, len(some), each.slot)
+                for each, some, position in zip(active, rows, positions, strict=True)
+            ]
+            hidden = yield from self._forward(np.concatenate(rows), segments)
+            ends, counts = np.cumsum([len(some) for some in rows]), [len(draft) + 1 for draft in drafts]
+            wanted = np.concatenate([hidden[end - count : end] for end, count in zip(ends, counts, strict=True)])
+            logits = np.split(self._head.logits(wanted), np.cumsum(counts[:-1], dtype=int))
+            active = [each for each, *seen in zip(active, logits, drafts, strict=True) if self._extend(each, *seen)]
+            # The next input is the last token kept, wherever a wrong draft or a loop has left the cache.
+            rows = [self._head.embed(each.tokens[-1:]) for each in active]
+            positions = [each.position + len(each.prompt) + len(each.prefix) + len(each.tokens) - 1 for each in active]
+            drafts = [[] for _ in active]
+            if active:
+                yield
+
+    def _first_rows(self, generation: Generation, draft: Sequence[int]) -> Floats:
+        known = [*generation.prefix, *draft]
+        return np.concatenate([generation.prompt, self._head.embed(known)]) if known else generation.prompt
+
+    def _extend(self, generation: Generation, logits: Floats, draft: Sequence[int]) -> bool:
+        """Whether the generation goes on."""
+        for scores, guess in zip(logits, [*draft, None], strict=True):
+            token, probability = self._choose(generation, scores)
+            if token in self._ends:
+                return False
+            generation.tokens.append(token)
+            generation.probabilities.append(probability)
+            text = [*generation.prefix, *generation.tokens]
+            if len(text) >= min(generation.likely, generation.most) and (start := loop_start(text)) is not None:
+                return self._escape(generation, max(0, start - len(generation.prefix)))
+            if token != guess:
+                break
+        return len(generation.prefix) + len(generation.tokens) < generation.most
+
+    def _choose(self, generation: Generation, scores: Floats) -> tuple[int, float]:
+        scores[self._banned] = -np.inf
+        if not generation.prefix and not generation.tokens:
+            scores[self._banned_first] = -np.inf
+        scores[[token for at, token in generation.escapes if at == len(generation.tokens)]] = -np.inf
+        token = int(scores.argmax())
+        return token, 1 / float(np.exp(scores - scores[token]).sum())
+
+    def _escape(self, generation: Generation, kept: int) -> bool:
+        """Keeps one copy, and goes on another way, since there may be more speech after it."""
+        generation.escapes.append((kept, generation.tokens[kept]))
+        del generation.tokens[kept:], generation.probabilities[kept:]
+        return kept > 0 and len(generation.escapes) <= MOST_ESCAPES
