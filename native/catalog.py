@@ -5,7 +5,7 @@ import importlib
 import logging
 import os
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple, cast, get_args
 
 import filelock
 import msgspec
@@ -14,10 +14,11 @@ import platformdirs
 from earful.native import kernels, modelfile
 from earful.native.checkpoint import Checkpoint, read_json
 from earful.native.cpu import thread_count
-from earful.native.download import PinnedFile, fetch, fetch_latest
+from earful.native.download import PinnedFile, fetch, fetch_unchecked
 from earful.native.errors import ModelError, OptionError
 from earful.native.graph import Runtime
-from earful.native.model import Family, Model
+from earful.native.memory import require_memory, weight_bytes
+from earful.native.model import Family, LanguageFamily, Model
 
 log = logging.getLogger("earful")
 
@@ -28,6 +29,7 @@ class Listing(NamedTuple):
     files: tuple[PinnedFile, ...]  # none where the published weights have not been checked
     summary: str
     languages: tuple[str, ...] = ("en",)
+    extras: tuple[str, ...] = ("processor_config.json", "tokenizer.json")  # to fetch, where no files are pinned
 
 
 UNCHECKED = "NOT run with the published weights, only with random and toy ones: try `earful models verify`"
@@ -100,12 +102,13 @@ def cache_folder() -> Path:
 
 def languages_of(name: str) -> tuple[str, ...]:
     """ISO 639-1 codes. A folder does not state its own, so it gets those of all the known models."""
-    named = [listing for key, listing in MODELS.items() if name in (key, listing.repository.split("/")[1])]
+    named = [listing for key, listing in MODELS.items() if _split(name)[0] in (key, listing.repository.split("/")[1])]
     return tuple(dict.fromkeys(code for listing in named or MODELS.values() for code in listing.languages))
 
 
 def converted_path(model: str, precision: kernels.Precision) -> Path:
     """Where the converted model is, or will be."""
+    model, chosen = _split(model)
     if listing := _listing(model):
         key = f"{listing.repository.split('/')[1]}-{listing.revision[:12]}"
     elif (folder := Path(model).expanduser().resolve()).is_dir():
@@ -113,7 +116,7 @@ def converted_path(model: str, precision: kernels.Precision) -> Path:
         key = "local-" + hashlib.sha256(repr((str(folder), stats)).encode()).hexdigest()[:12]
     else:
         raise ModelError(f"{model!r} is neither a folder nor a known model ({', '.join(MODELS)})")
-    return cache_folder() / key / f"{precision}.v{modelfile.FORMAT_VERSION}.gguf"
+    return cache_folder() / key / f"{precision}{f'-{chosen}' if chosen else ''}.v{modelfile.FORMAT_VERSION}.gguf"
 
 
 def load(model: str, *, device: str = "auto", threads: int | None = None) -> Model:
@@ -128,6 +131,16 @@ def load(model: str, *, device: str = "auto", threads: int | None = None) -> Mod
     except OSError as error:
         raise ModelError(f"cannot use the model cache ({error}): free space, or set EARFUL_CACHE") from error
     return _family(file.header.family).load(file, Runtime(chosen, threads, file.tensors))
+
+
+def _split(model: str) -> tuple[str, kernels.BlockFormat | None]:
+    """NAME:FORMAT chooses the format of a language model's weights."""
+    name, colon, suffix = model.rpartition(":")
+    if not colon or Path(model).expanduser().is_dir():
+        return model, None
+    if suffix.lower() not in (formats := get_args(kernels.BlockFormat)):
+        raise ModelError(f"{model!r} is no folder, and {suffix!r} is not one of the formats {', '.join(formats)}")
+    return name, cast(kernels.BlockFormat, suffix.lower())
 
 
 def _listing(model: str) -> Listing | None:
@@ -154,16 +167,41 @@ def _convert(model: str, path: Path, precision: kernels.Precision) -> modelfile.
             return file
         if path.exists():
             log.warning("%s is damaged: converting the model again", path)
-        folder = Path(model).expanduser()
-        if listing := _listing(model):
-            folder = path.parent if listing.files else fetch_latest(listing.repository)
-            for pinned in listing.files:
-                fetch(listing.repository, listing.revision, pinned, folder)
+        model, chosen = _split(model)
+        folder = _fetch(model, path.parent, weights=False)
         model_type = read_json(folder / "config.json", _Kind).model_type
         family = _family(model_type)
-        log.info("converting %s for this CPU, once", model)
-        config, tensors = family.convert(Checkpoint(folder), precision)
-        tokenizer = bytes(read_json(folder / "tokenizer.json", msgspec.Raw)).decode()
+        has_decoder = getattr(family, "HAS_LANGUAGE_MODEL", False)
+        if chosen and not has_decoder:
+            raise OptionError(f"only a model whose decoder is a language model takes a format: leave out ':{chosen}'")
+        if hasattr(family, "memory_needed"):
+            require_memory(family.memory_needed(folder, precision, chosen or precision))
+        checkpoint = Checkpoint(_fetch(model, path.parent, weights=True))
+        require_memory(weight_bytes(checkpoint.parameters, chosen or precision))
+        log.info("converting %s for this machine, once", model)
+        if has_decoder:
+            config, tensors = cast(LanguageFamily, family).convert(checkpoint, precision, chosen or precision)
+        else:
+            config, tensors = family.convert(checkpoint, precision)
+        tokenizer = getattr(family, "tokenizer", _tokenizer_json)(checkpoint.folder)
         header = modelfile.Header(model_type, precision, msgspec.json.encode(config).decode(), tokenizer)
         modelfile.write(path, header, tensors)
     return modelfile.read(path)
+
+
+def _fetch(model: str, cache: Path, *, weights: bool) -> Path:
+    """The checkpoint's folder, with either its weights or all else. The rest comes first, as it may rule them out."""
+    listing = _listing(model)
+    if not listing:
+        return Path(model).expanduser()
+    if not listing.files:
+        wanted = ["model*.safetensors"] if weights else ["config.json", *listing.extras]
+        return fetch_unchecked(listing.repository, listing.revision, wanted)
+    for pinned in listing.files:
+        if pinned.name.endswith(".safetensors") == weights:
+            fetch(listing.repository, listing.revision, pinned, cache)
+    return cache
+
+
+def _tokenizer_json(folder: Path) -> str:
+    return bytes(read_json(folder / "tokenizer.json", msgspec.Raw)).decode()

@@ -39,6 +39,12 @@ tensor ggml_cont(context, tensor);
 tensor ggml_reshape_2d(context, tensor, int64_t, int64_t);
 tensor ggml_view_2d(context, tensor, int64_t, int64_t, size_t, size_t);
 
+struct ggml_type_traits_cpu { void *from_float; void *vec_dot; int vec_dot_type; int64_t nrows; };
+const struct ggml_type_traits_cpu *ggml_get_type_traits_cpu(int);
+size_t ggml_row_size(int, int64_t);
+int64_t ggml_blck_size(int);
+size_t ggml_quantize_chunk(int, const float *, void *, int64_t, int64_t, int64_t, const float *);
+
 graph ggml_new_graph_custom(context, size_t, bool);
 void ggml_build_forward_expand(graph, tensor);
 void *ggml_gallocr_new(void *);

@@ -12,8 +12,12 @@ from earful.native.arrays import Array, Floats, page_aligned
 from earful.native.errors import ModelError
 
 MOST_NODES = 4096
-MOST_GRAPHS = 64
+MOST_GRAPHS = 192
+SPARE_SLOTS = 2  # kept for the next turns, which saves their page faults
 CALLS_BETWEEN_YIELDS = 16
+
+
+Slot = Floats
 
 
 class Tensor(NamedTuple):
@@ -28,8 +32,23 @@ class Segment(NamedTuple):
     frames: int
     position: int = 0
     commit: int = 0
-    state: Floats | None = None
+    state: Slot | None = None
     chunk: int = 0
+
+
+class Pool:
+    """Slots for streams' state. Only layers read a slot, and one may still hold another stream's values."""
+
+    def __init__(self, floats: int) -> None:
+        self._floats = floats
+        self._spare: list[Slot] = []
+
+    def take(self) -> Slot:
+        return self._spare.pop() if self._spare else page_aligned(4 * self._floats, huge=True).view(np.float32)
+
+    def give(self, slot: Slot) -> None:
+        if len(self._spare) < SPARE_SLOTS:
+            self._spare.append(slot)
 
 
 class Graph:
@@ -130,9 +149,17 @@ class Runtime:
         self._graphs: OrderedDict[Hashable, Graph] = OrderedDict()
 
     def run(
-        self, key: Hashable, build: Callable[[Graph], None], segments: Sequence[Segment], values: Floats
+        self,
+        key: Hashable,
+        build: Callable[[Graph], None],
+        segments: Sequence[Segment],
+        values: Floats,
+        least: int = 128,
     ) -> list[Floats]:
-        """Runs the graph that `build` makes and `key` names. Its outputs last until the next run."""
+        """Runs the graph that `build` makes and `key` names. Its outputs last until the next run.
+
+        Our kernels skip spare rows, so a graph has room for `least` frames: growing later would cost a turn its graphs.
+        """
         table, frames = kernels.ffi.new("ef_segment[]", len(segments)), 0
         for entry, segment in zip(table, segments, strict=True):
             if segment.frames < 1 or not 0 <= segment.commit <= segment.frames:
@@ -142,13 +169,16 @@ class Runtime:
             if segment.state is not None:
                 entry.state = kernels.ffi.from_buffer("float[]", segment.state)
             frames += segment.frames
-        graph = self._graph(key, build, self._capacity(frames))
+        graph = self._graph(key, build, self._capacity(frames, least))
         source, *outputs = graph.ends(frames)
         source[:] = values
         self.batch.frames, self.batch.count, self.batch.segments = frames, len(segments), table
         if status := ggml.lib.ggml_backend_graph_compute(self._backend, graph.handle):
             raise ModelError(f"ggml could not run the model (status {status})")
         return outputs
+
+    def pool(self, floats: int) -> Pool:
+        return Pool(floats)
 
     def scratch(self, floats: int) -> Array:
         """Memory for one node at a time, with `floats` for each thread."""
@@ -164,10 +194,8 @@ class Runtime:
         """Graphs point back at the runtime, and would keep the weights until a garbage collection."""
         self._graphs.clear()
 
-    def _capacity(self, frames: int) -> int:
-        if self.kernels.name == "ggml":  # its products compute the spare rows too; ours skip them
-            return frames + -frames % 8
-        return max(128, 1 << (frames - 1).bit_length())  # growing later would cost a turn its graphs
+    def _capacity(self, frames: int, least: int) -> int:
+        return max(least, 1 << (frames - 1).bit_length())
 
     def _graph(self, key: Hashable, build: Callable[[Graph], None], capacity: int) -> Graph:
         if graph := self._graphs.get((key, capacity)):

@@ -10,7 +10,8 @@ import cffi
 
 from earful.native.errors import ModelError
 
-Precision = Literal["int8", "int7", "q8_0", "f32"]  # f32 is for exact comparisons with a reference
+BlockFormat = Literal["q8_0", "q4_0", "q4_k", "q5_k", "q6_k"]
+Precision = Literal["int8", "int7", "f16", "f32", BlockFormat]  # f32 is for exact comparisons with a reference
 
 # Best first, each with the weights that it multiplies.
 PRECISIONS: dict[str, Precision] = {"amx": "int8", "vnni": "int8", "avx2": "int7", "neon": "int8", "ggml": "q8_0"}

@@ -9,8 +9,9 @@ from earful.native.arrays import Array
 from earful.native.errors import ModelError
 from earful.native.graph import Graph, Tensor
 from earful.native.kernels import lib
+from earful.native.quantise import stored_kind
 
-Activation = Literal["identity", "silu", "relu", "glu"]
+Activation = Literal["identity", "silu", "relu", "gelu", "glu", "swiglu"]
 NORM_EPSILON = 1e-5
 LONGEST_SEGMENT = 1024  # frames, under relative attention
 
@@ -34,17 +35,19 @@ def _floats(graph: Graph, operation: str, struct: str, shape: tuple[int, int], r
     return Tensor(node, *shape)
 
 
-def _row_fields(graph: Graph, x: Tensor, norm: str | None = None) -> dict[str, Any]:
+def _row_fields(graph: Graph, x: Tensor, norm: str | None = None, epsilon: float = NORM_EPSILON) -> dict[str, Any]:
     _require(x.width % 64 == 0, f"the width {x.width} is not a multiple of 64")
-    _require(x.width <= lib.EF_MAX_WIDTH, f"the width {x.width} is over {lib.EF_MAX_WIDTH}")
-    fields: dict[str, Any] = {"input": x, "width": x.width, "epsilon": NORM_EPSILON}
+    fields: dict[str, Any] = {"input": x, "width": x.width, "epsilon": epsilon}
     if norm:
-        fields |= {"gain": _weight(graph, f"{norm}.weight", x.width), "bias": _weight(graph, f"{norm}.bias", x.width)}
+        fields["gain"] = _weight(graph, f"{norm}.weight", x.width)
+        if f"{norm}.bias" in graph.runtime.weights:
+            fields["bias"] = _weight(graph, f"{norm}.bias", x.width)
     return fields
 
 
-def layer_norm(graph: Graph, x: Tensor, name: str) -> Tensor:
-    return _floats(graph, "norm", "ef_rows", x[1:], x.rate, **_row_fields(graph, x, name))
+def layer_norm(graph: Graph, x: Tensor, name: str, epsilon: float = NORM_EPSILON) -> Tensor:
+    """Here and in `linear`, a norm that has no bias is an RMS norm."""
+    return _floats(graph, "norm", "ef_rows", x[1:], x.rate, **_row_fields(graph, x, name, epsilon))
 
 
 def mean_of_pairs(graph: Graph, x: Tensor) -> Tensor:
@@ -63,42 +66,41 @@ def linear(
     name: str,
     *,
     norm: str | None = None,
+    epsilon: float = NORM_EPSILON,
     silu: bool = False,
     softmax: bool = False,
     activation: Activation = "identity",
     residual: Tensor | None = None,
 ) -> Tensor:
     """activation(W(x) + b) + residual, where x first passes the layer norm `norm` (then `silu`), or softmax."""
-    fields = _row_fields(graph, x, norm) | {"silu": silu, "rotate": f"{name}.rotated" in graph.runtime.weights}
-    stock = {"q8_0": x.width // 32 * 34, "f32": x.width * 4}.get(graph.runtime.kernels.precision)  # a row's bytes
-    weights = _weight(graph, f"{name}.weight", None, stock or x.width, kind=np.int8)
+    _require(x.width <= lib.EF_MAX_WIDTH, f"the width {x.width} is over {lib.EF_MAX_WIDTH}")
+    fields = _row_fields(graph, x, norm, epsilon) | {"silu": silu}
+    kind = stored_kind(graph.runtime.weights, name)
+    _require(kind is None or x.width % ggml.lib.ggml_blck_size(kind) == 0, f"{name} does not fill its blocks")
+    row_bytes = x.width if kind is None else ggml.lib.ggml_row_size(kind, x.width)
+    weights = _weight(graph, f"{name}.weight", None, row_bytes, kind=np.int8)
     outputs = len(weights)
-    shape = (outputs // 2 if activation == "glu" else outputs, x.rate)
+    shape = (outputs // 2 if activation in ("glu", "swiglu") else outputs, x.rate)
     _require(outputs % 32 == 0, f"{name} has {outputs} outputs, not a multiple of 32")
     _require(residual is None or residual[1:] == shape, f"{name} does not match its residual")
-    if stock:
-        if norm or softmax:
-            x = _floats(graph, "softmax" if softmax else "norm", "ef_rows", x[1:], x.rate, **fields)
-        y = _stock_linear(graph, x, weights, _weight(graph, f"{name}.bias", outputs), activation)
-        return Tensor(graph.call("add", y, residual.handle) if residual else y, *shape)
-    operation = "softmax_quantise" if softmax else "quantise"
-    rows = graph.custom(operation, "ef_rows", ggml.I8, x.width + 8, graph.capacity * x.rate, x.rate, fields)
-    fields = {"input": Tensor(rows, *x[1:]), "weights": weights, "inputs": x.width, "outputs": outputs}
-    fields |= {"columns": _weight(graph, f"{name}.columns", 3, outputs), "residual": residual}
-    code = getattr(lib, f"EF_{activation.upper()}")
-    return _floats(graph, "linear", "ef_linear", shape, x.rate, activation=code, **fields)
-
-
-def _stock_linear(graph: Graph, x: Tensor, weights: Array, bias: Array, activation: Activation) -> Any:
-    outputs = len(bias)
-    kind = ggml.F32 if graph.runtime.kernels.precision == "f32" else ggml.Q8_0
-    product = graph.call("mul_mat", graph.constant(weights, kind, x.width, outputs), x.handle)
-    y = graph.call("add", product, graph.constant(bias, ggml.F32, outputs, 1))
-    if activation == "glu":
-        rows = graph.capacity * x.rate
-        value, gate = (graph.call("view_2d", y, outputs // 2, rows, outputs * 4, at) for at in (0, outputs * 2))
-        return graph.call("mul", graph.call("sigmoid", graph.call("cont", gate)), value)
-    return y if activation == "identity" else graph.call(activation, y)
+    product = {"weights": weights, "inputs": x.width, "outputs": outputs, "residual": residual}
+    product["activation"] = getattr(lib, f"EF_{activation.upper()}")
+    if kind is None:
+        fields["rotate"] = f"{name}.rotated" in graph.runtime.weights
+        operation = "softmax_quantise" if softmax else "quantise"
+        rows = graph.custom(operation, "ef_rows", ggml.I8, x.width + 8, graph.capacity * x.rate, x.rate, fields)
+        product |= {"input": Tensor(rows, *x[1:]), "columns": _weight(graph, f"{name}.columns", 3, outputs)}
+        return _floats(graph, "linear", "ef_linear", shape, x.rate, **product)
+    if softmax:
+        fields["input"] = _floats(graph, "softmax", "ef_rows", x[1:], x.rate, **fields)
+    traits = ggml.lib.ggml_get_type_traits_cpu(kind)
+    fields["row_bytes"] = size = ggml.lib.ggml_row_size(traits.vec_dot_type, x.width)
+    fields["from_float"] = ggml.lib.ggml_get_type_traits_cpu(traits.vec_dot_type).from_float
+    rows = graph.custom("block_quantise", "ef_rows", ggml.I8, size, graph.capacity * x.rate, x.rate, fields)
+    product |= {"input": Tensor(rows, *x[1:]), "bias": _weight(graph, f"{name}.bias", outputs), "dot": traits.vec_dot}
+    return _floats(
+        graph, "block_linear", "ef_block_linear", shape, x.rate, input_bytes=size, weight_bytes=row_bytes, **product
+    )
 
 
 def float_linear(graph: Graph, x: Tensor, name: str, *, relu: bool = False) -> Tensor:

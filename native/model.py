@@ -106,11 +106,25 @@ class Model(Protocol):
 
 
 class Family(Protocol):
-    """A family's module."""
+    """A family's module. It may also have these:
+
+    `tokenizer(folder)` gives the text of a tokenizer.json, where the checkpoint has another kind.
+    `memory_needed(folder, precision, decoder_precision)` gives bytes, before the weights are downloaded.
+    """
 
     def convert(self, checkpoint: Checkpoint, precision: Precision) -> tuple[msgspec.Struct, NamedArrays]: ...
 
     def load(self, file: ModelFile, runtime: Runtime) -> Model: ...
+
+
+class LanguageFamily(Protocol):
+    """The module of a family whose decoder's weights have a format of their own. It also has `load`."""
+
+    HAS_LANGUAGE_MODEL: bool
+
+    def convert(
+        self, checkpoint: Checkpoint, precision: Precision, decoder_precision: Precision
+    ) -> tuple[msgspec.Struct, NamedArrays]: ...
 
 
 def complete(work: Sliced[T]) -> T:

@@ -61,7 +61,7 @@ static void check_linear(const ef_kernels *kernels, int limit, int rows, int inp
             wanted[m * width + n] = y + residual[m * width + n];
         }
     }
-    run(kernels->quantise, &(ef_rows){{&batch, 1, 0, 0}, x, NULL, NULL, quantised, inputs, 0, 0, 0});
+    run(kernels->quantise, &(ef_rows){{&batch, 1, 0, 0}, x, NULL, NULL, quantised, inputs, 0, 0, 0, 0, NULL});
     run(kernels->linear, &(ef_linear){{&batch, 1, 0, 0}, quantised, packed, columns, residual, got, inputs, outputs, activation});
     expect_close("linear", got, wanted, rows * width, 1e-3f);
     void *all[] = {x, columns, residual, got, wanted, sums, plain, packed, quantised};
@@ -81,7 +81,7 @@ static void check_floats(const ef_kernels *kernels, int frames) {
             state[i] = memcpy(malloc(STATE * sizeof(float)), start, STATE * sizeof(float));
             ef_batch batch = {frames, 1, &(ef_segment){0, frames, 17, frames / 2, state[i], 0}};
             ef_work work = {&batch, 2, 0, 0};
-            ef_rows rows = {work, x, weights, weights + WIDTH, y[i], WIDTH, 1e-5f, frames % 2, 0};
+            ef_rows rows = {work, x, weights, weights + WIDTH, y[i], WIDTH, 1e-5f, frames % 2, 0, 0, NULL};
             ef_operation by_row[] = {both[i]->norm, both[i]->softmax, both[i]->best, both[i]->mean_of_pairs};
             if (which < 4) run(by_row[which], &rows);
             if (which == 4) run(both[i]->float_linear, &(ef_float_linear){work, x, weights, start, y[i], WIDTH, WIDTH, frames % 2});
@@ -124,6 +124,34 @@ static void check_transducer(const ef_kernels *kernels, int frames) {
     free(x), free(weights), free(start), free(bias), free(scratch);
 }
 
+/* The transformers' operations, likewise. Each case of attention is (heads, stores, window, watched, has a state). */
+static void check_transformer(const ef_kernels *kernels, int frames) {
+    enum { DEPTH = 96, HEADS = 6, KV_HEADS = 2, CELLS = 96, STATE = KV_HEADS * CELLS * DEPTH, ROOM = CELLS * DEPTH + 8 * (CELLS + 96) };
+    const int cases[][5] = {{HEADS, 1, 27, -1, 1}, {HEADS, 1, 0, -1, 0}, {0, 1, 0, -1, 1}, {HEADS, 0, 0, -1, 1}, {KV_HEADS, 0, 0, 1, 1}};
+    const ef_kernels *both[] = {kernels, ef_find_kernels("portable")};
+    const int size = frames * HEADS * DEPTH;
+    float *x = random_floats(frames * (HEADS + 2 * KV_HEADS) * DEPTH), *gain = random_floats(DEPTH);
+    float *angles = random_floats(frames * DEPTH), *scratch = random_floats(3 * ROOM);
+    for (int which = 0; which < 6; which++) {
+        const int *c = cases[which % 5];
+        float *y[2];
+        for (int i = 0; i < 2; i++) {
+            float *state = memset(malloc(STATE * sizeof(float)), 0x34, STATE * sizeof(float));
+            y[i] = calloc(size, sizeof(float));
+            ef_batch batch = {frames, 1, &(ef_segment){0, frames, c[2] * frames, frames, c[4] ? state : NULL, CELLS - frames + 1}};
+            ef_work work = {&batch, 1, 0, 0};
+            run(both[i]->angles, &(ef_angles){work, angles, DEPTH, 1e4});
+            if (which == 5) run(both[i]->unfold, &(ef_unfold){work, x, y[i], 80, 256, 3, 1, 2, 0});
+            else run(both[i]->cached_attention, &(ef_cached_attention){work, x, angles, gain, gain, y[i], scratch, c[0], KV_HEADS, DEPTH,
+                                                                       c[1], CELLS, c[2], c[3], 1e-5f, ROOM, 0});
+            free(state);
+        }
+        expect_close(which == 5 ? "unfold" : "cached_attention", y[0], y[1], size, 2e-3f);
+        free(y[0]), free(y[1]);
+    }
+    free(x), free(gain), free(angles), free(scratch);
+}
+
 int main(int count, char **names) {
     const int rows[] = {1, 2, 3, 5, 7, 8, 9, 16, 17, 31, 33, 70};
     for (int i = 1; i < count; i++) {
@@ -134,6 +162,7 @@ int main(int count, char **names) {
             check_linear(kernels, limit, rows[r], 64 * (1 + r % 3), 32 * (1 + r % 5), r % 4);
             check_floats(kernels, rows[r]);
             check_transducer(kernels, rows[r]);
+            check_transformer(kernels, rows[r]);
         }
         check_linear(kernels, limit, 101, 16384, 64, EF_IDENTITY); /* several blocks of rows */
         printf("%s: %d failures\n", names[i], failures);

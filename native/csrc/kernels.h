@@ -28,7 +28,7 @@ typedef struct {
     int32_t claimed, finished; /* shared by the threads; zero between runs */
 } ef_work;
 
-/* Layer norm (skipped when gain is NULL), or softmax, to floats or to quantised rows. */
+/* Layer norm (RMS norm when bias is NULL, none when gain is), or softmax, to floats or to quantised rows. */
 typedef struct {
     ef_work work;
     const float *input, *gain, *bias;
@@ -37,15 +37,17 @@ typedef struct {
     float epsilon;
     int32_t silu;   /* after the norm */
     int32_t rotate; /* before quantising: see rotate_row */
+    int32_t row_bytes; /* of what from_float writes: ggml's own quantiser, for ef_block_linear */
+    void (*from_float)(const float *, void *, int64_t);
 } ef_rows;
 
-enum { EF_IDENTITY, EF_SILU, EF_RELU, EF_GLU };
+enum { EF_IDENTITY, EF_SILU, EF_RELU, EF_GLU, EF_GELU, EF_SWIGLU };
 
 /* output = activation(input x weights + bias) + residual.
  * input:   quantised rows, in groups of 16: [inputs/64][16][64] bytes, then [16] (step, zero) floats
  * weights: [outputs/32][inputs/64][2][16][16][4] int8: panel, chunk, half, quad, column, byte
  * columns: [3][outputs] floats: scale, scale x sum of the column's weights, bias
- * EF_GLU gates the first half of each panel by the second, and so halves the output's width. */
+ * EF_GLU and EF_SWIGLU gate the first half of each panel by the second, and so halve the output's width. */
 typedef struct {
     ef_work work;
     const uint8_t *input;
@@ -113,6 +115,50 @@ typedef struct {
     int64_t state_offset; /* to [taps / 2][width], or [taps - 1][width] if causal */
 } ef_depthwise;
 
+/* As ef_linear, for weights in a ggml format. The second half of the outputs gates the first. */
+typedef struct {
+    ef_work work;
+    const char *input, *weights;
+    const float *bias, *residual;
+    float *output;
+    void (*dot)(int, float *, size_t, const void *, size_t, const void *, size_t, int);
+    int32_t inputs, outputs, activation, input_bytes, weight_bytes; /* bytes of one row */
+} ef_block_linear;
+
+/* Stores a segment's keys and values from its position on, then attends. With no state, the segment sees only
+ * itself. With no heads, it only stores. If it does not store, it attends to the state's first `chunk` cells. */
+typedef struct {
+    ef_work work;
+    const float *input;                 /* [rows][heads, then kv_heads twice if it stores][depth] */
+    const float *angles;                /* from ef_angles, or NULL */
+    const float *query_gain, *key_gain; /* [depth], of an RMS norm per head, or NULL */
+    float *output, *scratch;            /* scratch: [threads][scratch_floats] */
+    int32_t heads, kv_heads, depth, stores;
+    int32_t cells;                      /* a multiple of 32 */
+    int32_t window;                     /* keys that a query sees, up to its own; 0 sees all, later ones too */
+    int32_t watched;                    /* if not -1, the output is this head's weights: [rows][cells] */
+    float epsilon;
+    int64_t scratch_floats;             /* at least cells x depth + 8 x (cells + 96) */
+    int64_t state_offset;               /* to kv_heads x cells x depth floats */
+} ef_cached_attention;
+
+/* Each row's rotary angles: [rows][cosines, sines]. */
+typedef struct {
+    ef_work work;
+    float *output;
+    int32_t depth;
+    double theta;
+} ef_angles;
+
+/* Output row r is `taps` input rows from r x stride - before, then zeros. The work's rate is the input's. */
+typedef struct {
+    ef_work work;
+    const float *input;
+    float *output;
+    int32_t width, output_width, taps, stride, before;
+    int64_t state_offset; /* to [before][width] */
+} ef_unfold;
+
 typedef void (*ef_operation)(void *tensor, int thread, int threads, void *arguments);
 
 typedef struct {
@@ -123,6 +169,7 @@ typedef struct {
     ef_operation linear, float_linear, attention, depthwise;
     ef_operation relative_attention, halve;
     ef_operation lstm_recall, lstm_cell;          /* ef_lstm: the last output; the next, from its gates */
+    ef_operation block_quantise, block_linear, cached_attention, angles, unfold;
 } ef_kernels;
 
 enum { EF_MAX_CONTEXT = 128, EF_MAX_HEAD_WIDTH = 128, EF_MAX_TAPS = 31 };

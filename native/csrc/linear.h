@@ -23,13 +23,13 @@ INLINE void begin_tiles(void);
 INLINE void end_tiles(void);
 
 INLINE void finish_rows(const ef_linear *op, int activation, const int32_t *sums, int first, int rows, int column) {
-    const int width = activation == EF_GLU ? op->outputs / 2 : op->outputs;
-    const int vectors = (activation == EF_GLU ? PANEL / 2 : PANEL) / LANES, inputs = op->inputs;
+    const int width = op->outputs >> is_gated(activation);
+    const int vectors = (PANEL >> is_gated(activation)) / LANES, inputs = op->inputs;
     const float *scale = op->columns + column, *total = scale + op->outputs, *bias = total + op->outputs;
     const float *residual = op->residual;
     const uint8_t *input = op->input;
     float *output = op->output;
-    size_t at = (size_t)first * width + (activation == EF_GLU ? column / 2 : column);
+    size_t at = (size_t)first * width + (column >> is_gated(activation));
     for (int row = first; row < first + rows; row++, sums += PANEL, at += width) {
         const float *quantum = (const float *)(input + row_scale(row, inputs));
         floats y[PANEL / LANES];
@@ -38,9 +38,7 @@ INLINE void finish_rows(const ef_linear *op, int activation, const int32_t *sums
             y[v] = sum * quantum[0] * load(scale + v * LANES) + (quantum[1] * load(total + v * LANES) + load(bias + v * LANES));
         }
         UNROLL for (int v = 0; v < vectors; v++) {
-            if (activation == EF_SILU) y[v] = gated(y[v], y[v]);
-            if (activation == EF_RELU) y[v] = maximum(y[v], splat(0));
-            if (activation == EF_GLU) y[v] = gated(y[v], y[v + vectors]);
+            y[v] = activate(activation, y[v], y[v + is_gated(activation) * vectors]);
             if (residual) y[v] += load(residual + at + v * LANES);
             store(output + at + v * LANES, y[v]);
         }
@@ -49,7 +47,7 @@ INLINE void finish_rows(const ef_linear *op, int activation, const int32_t *sums
 
 /* Output rows are far apart, so the hardware does not see these accesses coming. */
 INLINE void prefetch_output(const ef_linear *op, int first, int rows, int column) {
-    const int shift = op->activation == EF_GLU;
+    const int shift = is_gated(op->activation);
     for (int row = first; row < first + rows; row++)
         for (int i = 0; i < PANEL >> shift; i += 16) {
             size_t at = (((size_t)row * op->outputs + column) >> shift) + i;
@@ -83,6 +81,8 @@ OPERATION(linear) {
             case EF_SILU: finish_rows(op, EF_SILU, sums, row, count, column); break;
             case EF_RELU: finish_rows(op, EF_RELU, sums, row, count, column); break;
             case EF_GLU: finish_rows(op, EF_GLU, sums, row, count, column); break;
+            case EF_GELU: finish_rows(op, EF_GELU, sums, row, count, column); break;
+            case EF_SWIGLU: finish_rows(op, EF_SWIGLU, sums, row, count, column); break;
             default: finish_rows(op, EF_IDENTITY, sums, row, count, column);
             }
         }

@@ -14,6 +14,8 @@ BEGIN_TARGET("arch=armv8.2-a+dotprod")
 
 INLINE floats maximum(floats a, floats b) { return vmaxq_f32(a, b); }
 INLINE floats minimum(floats a, floats b) { return vminq_f32(a, b); }
+INLINE floats load_halves(const uint16_t *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
+INLINE void store_halves(uint16_t *to, floats values) { vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(values))); }
 
 INLINE void store_bytes(uint8_t *to, ints values) {
     int16x4_t shorts = vmovn_s32(values);

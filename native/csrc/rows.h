@@ -12,8 +12,19 @@ INLINE size_t row_scale(int row, int width) {
     return row / GROUP * group_bytes(width) + (size_t)GROUP * width + row % GROUP * 2 * sizeof(float);
 }
 
+INLINE float inverse_rms(const float *x, int width, float epsilon) {
+    floats left = {0}, right = {0};
+    for (int i = 0; i < width; i += 2 * LANES) left += load(x + i) * load(x + i), right += load(x + i + LANES) * load(x + i + LANES);
+    return 1 / __builtin_sqrtf(lane_sum(left + right) / width + epsilon);
+}
+
 INLINE void normalise_row(const ef_rows *op, const float *x, float *y) {
     const int width = op->width;
+    if (!op->bias) {
+        const float scale = inverse_rms(x, width, op->epsilon);
+        for (int i = 0; i < width; i += LANES) store(y + i, load(x + i) * scale * load(op->gain + i));
+        return;
+    }
     floats sums[4] = {{0}}, squares[4] = {{0}};
     for (int i = 0; i < width; i += 4 * LANES) UNROLL for (int j = 0; j < 4; j++) sums[j] += load(x + i + j * LANES);
     float mean = lane_sum(sums[0] + sums[1] + sums[2] + sums[3]) / width;
@@ -121,10 +132,13 @@ OPERATION(softmax_quantise) {
 
 OPERATION(best) {
     const ef_rows *op = arguments;
-    _Alignas(64) float powers[EF_MAX_WIDTH];
     FOR_MY_ROWS(row, &op->work) {
         const float *x = op->input + (size_t)row * op->width;
-        float high, sum = exponentiate_row(x, op->width, powers, &high), *y = (float *)op->output + row * 3;
+        float low, high, *y = (float *)op->output + row * 3;
+        row_range(x, op->width, &low, &high);
+        floats sums = {0};
+        for (int i = 0; i < op->width; i += LANES) sums += exponential(load(x + i) - high);
+        const float sum = lane_sum(sums);
         int index = 0;
         while (index < op->width - 1 && x[index] != high) index++;
         y[0] = index;

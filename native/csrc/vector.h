@@ -14,6 +14,8 @@ typedef int32_t ints __attribute__((vector_size(LANES * 4), aligned(4), may_alia
 INLINE floats maximum(floats a, floats b);
 INLINE floats minimum(floats a, floats b);
 INLINE void store_bytes(uint8_t *to, ints values);
+INLINE floats load_halves(const uint16_t *from);
+INLINE void store_halves(uint16_t *to, floats values);
 
 INLINE int lesser(int a, int b) { return a < b ? a : b; }
 INLINE int greater(int a, int b) { return a > b ? a : b; }
@@ -50,6 +52,25 @@ INLINE floats exponential(floats x) {
 }
 
 INLINE floats gated(floats value, floats gate) { return value / (1.0f + exponential(-gate)); }
+
+/* The polynomial is a fit to the logit of the normal distribution: within 4e-6 of the exact GELU. */
+INLINE floats gelu(floats x) {
+    floats s = x * x;
+    return gated(x, x * ((((s * 2.23829289e-6f - 6.11642688e-5f) * s - 2.49711579e-4f) * s + 7.29375625e-2f) * s + 1.59565628f));
+}
+
+INLINE int is_gated(int activation) { return activation == EF_GLU || activation == EF_SWIGLU; }
+
+INLINE floats activate(int activation, floats y, floats gate) {
+    switch (activation) {
+    case EF_SILU: return gated(y, y);
+    case EF_RELU: return maximum(y, splat(0));
+    case EF_GELU: return gelu(y);
+    case EF_GLU: return gated(y, gate);
+    case EF_SWIGLU: return gated(y * gate, gate);
+    default: return y;
+    }
+}
 
 INLINE int row_count(const ef_work *work) { return work->batch->frames * work->rate; }
 

@@ -1,0 +1,21 @@
+"""The transformer parts that Whisper, Qwen3-ASR and Voxtral share, for encoders and decoders alike."""
+
+from earful.native.transformer.attention import unfold
+from earful.native.transformer.head import Best, Head, head_tensors
+from earful.native.transformer.shape import Shape
+from earful.native.transformer.stack import Stack
+from earful.native.transformer.weights import LLAMA_NAMES, WHISPER_NAMES, Names, norm_tensors, stack_tensors
+
+__all__ = [
+    "LLAMA_NAMES",
+    "WHISPER_NAMES",
+    "Best",
+    "Head",
+    "Names",
+    "Shape",
+    "Stack",
+    "head_tensors",
+    "norm_tensors",
+    "stack_tensors",
+    "unfold",
+]
