@@ -1,5 +1,7 @@
 """Reads a published checkpoint strictly: a missing, extra or misshapen tensor is named."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +13,7 @@ from earful.native.arrays import Floats
 from earful.native.errors import ModelError
 
 T = TypeVar("T")
+BLOCK_ROWS = 4096
 
 
 def read_json(path: Path, schema: type[T]) -> T:
@@ -26,31 +29,63 @@ class Checkpoint:
 
         self.folder = folder
         self._files: dict[str, Path] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
         self._taken: set[str] = set()
-        for path in sorted(folder.glob("*.safetensors")):
+        # A publisher may keep a second copy of the weights, in its own layout, beside that of transformers.
+        for path in sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("*.safetensors")):
             try:
                 with safetensors.safe_open(path, "numpy") as file:
-                    self._files |= dict.fromkeys(file.keys(), path)
+                    names = file.keys()
+                    self._files |= dict.fromkeys(names, path)
+                    self._shapes |= {name: tuple(file.get_slice(name).get_shape()) for name in names}
             except safetensors.SafetensorError as error:
                 raise ModelError(f"{path} is damaged ({error}): download it again") from error
         if not self._files:
             raise ModelError(f"{folder} has no .safetensors weights")
 
+    @property
+    def parameters(self) -> int:
+        return sum(map(math.prod, self._shapes.values()))
+
+    def prefix(self, ending: str) -> str:
+        """What comes before `ending` in a tensor's name, which varies with the way that transformers saved it."""
+        for name in self._files:
+            if name.endswith(ending):
+                return name.removesuffix(ending)
+        raise ModelError(f"the weights in {self.folder} lack the tensor *{ending}: use the layout of transformers")
+
     def take(self, name: str, *shape: int) -> Floats:
-        if name not in self._files:
-            raise ModelError(f"the weights in {self.folder} lack the tensor {name}")
-        # Opened anew each time, or the whole mapped file would become resident.
-        with safetensors.safe_open(self._files[name], "numpy") as file:
-            tensor: Floats = file.get_tensor(name).astype(np.float32)
-        if tensor.shape != shape:
-            raise ModelError(f"the tensor {name} in {self.folder} has shape {tensor.shape}, not {shape}")
-        if not np.isfinite(tensor).all():
-            raise ModelError(f"the tensor {name} in {self.folder} holds NaN or infinity")
-        self._taken.add(name)
+        self._claim(name, shape)
+        if len(shape) < 2 or shape[0] <= BLOCK_ROWS:
+            return self._read(name, None)
+        tensor = np.empty(shape, np.float32)
+        for index, block in enumerate(self.blocks(name, *shape)):
+            tensor[index * BLOCK_ROWS : (index + 1) * BLOCK_ROWS] = block
         return tensor
+
+    def blocks(self, name: str, *shape: int) -> Iterator[Floats]:
+        """A tensor too large to hold several times over, BLOCK_ROWS rows at a time."""
+        self._claim(name, shape)
+        starts = range(0, shape[0], BLOCK_ROWS)
+        return (self._read(name, slice(start, min(start + BLOCK_ROWS, shape[0]))) for start in starts)
 
     def expect_no_more(self, *, unused: tuple[str, ...] = ()) -> None:
         """`unused` lists the endings of names that the model has no need for."""
         extra = sorted(name for name in self._files.keys() - self._taken if not name.endswith(unused))
         if extra:
             raise ModelError(f"the weights in {self.folder} have an unexpected tensor, {extra[0]}")
+
+    def _claim(self, name: str, shape: tuple[int, ...]) -> None:
+        if name not in self._files:
+            raise ModelError(f"the weights in {self.folder} lack the tensor {name}")
+        if self._shapes[name] != shape:
+            raise ModelError(f"the tensor {name} in {self.folder} has shape {self._shapes[name]}, not {shape}")
+        self._taken.add(name)
+
+    def _read(self, name: str, rows: slice | None) -> Floats:
+        # Opened anew each time, or the whole mapped file would become resident.
+        with safetensors.safe_open(self._files[name], "numpy") as file:
+            tensor: Floats = (file.get_slice(name)[rows] if rows else file.get_tensor(name)).astype(np.float32)
+        if not np.isfinite(tensor).all():
+            raise ModelError(f"the tensor {name} in {self.folder} holds NaN or infinity")
+        return tensor

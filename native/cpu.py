@@ -1,6 +1,7 @@
 """How many threads this process can really run."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from earful.native.errors import OptionError
@@ -23,18 +24,20 @@ def default_threads(root: Path = Path("/")) -> int:
     return max(1, int(min(cores, MOST_BY_DEFAULT, *_quotas(root))))
 
 
-def _quotas(root: Path) -> list[float]:
-    """The quota, in cores, of this process's cgroup and of each above it."""
+def cgroups(root: Path) -> Iterator[Path]:
+    """The folder of each cgroup of this process, of either version, and of each above it."""
     membership = root / "proc/self/cgroup"
-    quotas = []
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, group = line.split(":", 2)
-        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
         own = Path(group.lstrip("/"))
-        for level in (own, *own.parents):
-            files = [root / "sys/fs/cgroup" / controllers / level / name for name in names]
-            if files[0].exists():
-                quota, period = " ".join(file.read_text() for file in files).split()
-                if quota not in ("max", "-1"):
-                    quotas.append(int(quota) / int(period))
-    return quotas
+        yield from (root / "sys/fs/cgroup" / controllers / level for level in (own, *own.parents))
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """In cores."""
+    for folder in cgroups(root):
+        files = [folder / name for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+        if numbers := [number for file in files if file.exists() for number in file.read_text().split()]:
+            quota, period = numbers
+            if quota not in ("max", "-1"):
+                yield int(quota) / int(period)

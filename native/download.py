@@ -37,13 +37,12 @@ def fetch(repository: str, revision: str, pinned: PinnedFile, folder: Path) -> N
     unfinished.replace(path)
 
 
-def fetch_latest(repository: str) -> Path:
-    """For a model with no pinned revision: its folder in the hub's own cache."""
+def fetch_unchecked(repository: str, revision: str, wanted: list[str]) -> Path:
+    """For a model with no known checksums: its folder in the hub's own cache. `wanted` may hold wildcards."""
     from huggingface_hub import snapshot_download
 
-    wanted = ["config.json", "processor_config.json", "tokenizer.json", "*.safetensors"]
     try:
-        folder = Path(snapshot_download(repository, allow_patterns=wanted))
+        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
     except Exception as error:  # as above
         cause = " ".join(str(error).split())
         raise ModelError(

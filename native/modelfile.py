@@ -1,7 +1,9 @@
 """Converted models: GGUF files with a format version and a checksum."""
 
+import tempfile
 import zlib
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ import numpy as np
 from earful.native.arrays import Array, page_aligned
 from earful.native.errors import ModelError
 from earful.native.kernels import Precision
+from earful.native.memory import require_memory
 
 FORMAT_VERSION = 1
 ALIGNMENT = 64
@@ -46,24 +49,25 @@ def write(path: Path, header: Header, tensors: Iterable[tuple[str, Array]]) -> N
     writer.add_custom_alignment(ALIGNMENT)
     encoded = msgspec.json.encode(header)
     checksum = zlib.crc32(encoded)
-    for name, tensor in tensors:
-        tensor = np.ascontiguousarray(tensor)
-        checksum = _checksum(checksum, name, tensor)
-        writer.add_tensor(name, tensor)
-    writer.add_uint32("earful.format_version", FORMAT_VERSION)
-    writer.add_string("earful.header", encoded.decode())
-    writer.add_uint32("earful.checksum", checksum)
-    try:
+    # The index comes first in the file, so the tensors wait on disk. Not in /tmp, which may be memory.
+    with tempfile.SpooledTemporaryFile(dir=path.parent) as writer.temp_file, closing(writer):
+        writer.temp_file.rollover()
+        for name, tensor in tensors:
+            tensor = np.ascontiguousarray(tensor)
+            checksum = _checksum(checksum, name, tensor)
+            writer.add_tensor(name, tensor)
+        writer.add_uint32("earful.format_version", FORMAT_VERSION)
+        writer.add_string("earful.header", encoded.decode())
+        writer.add_uint32("earful.checksum", checksum)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
-    finally:
-        writer.close()
     unfinished.replace(path)
 
 
 def read(path: Path) -> ModelFile:
     """Copies the weights to huge pages, which a mapped file does not get."""
+    require_memory(path.stat().st_size)
     try:
         reader = gguf.GGUFReader(path)
         version = reader.fields["earful.format_version"].contents()
