@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 
 from earful.pipeline.server import audience, captions, streaming
+from earful.pipeline.server.closing import ClosedByServer
 from earful.pipeline.server.compat import deepgram, openai, realtime
 from earful.pipeline.server.guard import Guard
 from earful.pipeline.server.hub import Hub, hub_of
@@ -47,7 +48,8 @@ ROUTES: list[BaseRoute] = [
 
 def create_app(hub: Hub) -> Starlette:
     cors = Middleware(CORSMiddleware, allow_origins=hub.settings.origins, allow_methods=["*"], allow_headers=["*"])
-    app = Starlette(routes=[*OPEN_ROUTES, Mount("", routes=ROUTES, middleware=[Middleware(Guard)])], middleware=[cors])
+    guarded = Mount("", routes=ROUTES, middleware=[Middleware(Guard)])
+    app = Starlette(routes=[*OPEN_ROUTES, guarded], middleware=[Middleware(ClosedByServer), cors])
     app.state.hub = hub
     app.state.resumable = {}
     app.state.rooms = audience.Rooms()
