@@ -26,6 +26,14 @@ KEY = "c2VjcmV0/a+b=="  # not every character of it may go in a subprotocol
 MARKUP = "<img/src=x/onerror=alert(1)><b>&amp;"
 PHONE = {"viewport": {"width": 360, "height": 640}, "is_mobile": True}
 
+# Scrolls to the top, and waits until the page has seen that.
+RISE = """async (scroller) => {
+  const frame = () => new Promise(requestAnimationFrame);
+  await frame();
+  scroller.scrollTo({ top: 0, behavior: "instant" });
+  await frame().then(frame);
+}"""
+
 # Notes every change on the page, however briefly it shows.
 RECORDER = """() => {
   const $ = (id) => document.getElementById(id);
@@ -382,8 +390,16 @@ def test_a_phone_shows_every_control_and_the_latest_words(visit, server, talk):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     expect(page.locator(".final .tentative").last).to_be_in_viewport()
     expect(page.locator(".final").first).not_to_be_in_viewport(ratio=0.9)
-    page.locator("#scroller").press("Home")
-    page.get_by_role("button", name="Back to the latest").click()
+
+    # A smooth scroll may have frames left after the click. The first round always has one.
+    scroller, back = page.locator("#scroller"), page.get_by_role("button", name="Back to the latest")
+    scroller.evaluate(RISE)
+    back.click()
+    scroller.evaluate(RISE)
+    expect(page.locator(".final .tentative").last).to_be_in_viewport()
+    expect(back).to_be_hidden()
+    scroller.press("Home")
+    back.click()
     expect(page.locator(".final .tentative").last).to_be_in_viewport()
 
 

@@ -6,6 +6,8 @@ const LONGEST_UNANNOUNCED = 60; // characters; a screen reader stutters if it is
 export class Transcript {
   #lines = new Map();
   #following = true;
+  #returning = false; // to the latest line, against any scroll that is still under way
+  #top = 0;
   #scroller; #list; #announcer; #latest; #limit;
 
   /** Keeps the last `limit` lines. */
@@ -15,13 +17,18 @@ export class Transcript {
     [this.#scroller, this.#list, this.#announcer, this.#latest] = parts;
     this.#limit = limit;
     const readerScrolls = page.documentElement.dataset.role !== "overlay";
-    let top = 0;
     this.#scroller.addEventListener("scroll", () => {
       const { scrollTop, scrollHeight, clientHeight } = this.#scroller;
+      const rose = scrollTop < this.#top;
+      this.#top = scrollTop;
       if (scrollHeight - scrollTop - clientHeight < 8) this.#follow(true);
-      else if (scrollTop < top && readerScrolls) this.#follow(false);
-      top = scrollTop;
+      else if (rose && this.#returning) this.#jump();
+      else if (rose && readerScrolls) this.#follow(false);
     });
+    // A key's smooth scroll or a fling outlives a jump. Only something new from the reader leaves the latest line again.
+    for (const gesture of ["keydown", "pointerdown", "wheel"]) {
+      page.addEventListener(gesture, () => (this.#returning = false), { capture: true, passive: true });
+    }
     this.#latest.addEventListener("click", () => this.refit());
     new ResizeObserver(() => this.refit()).observe(this.#scroller);
     new ResizeObserver(() => {
@@ -36,10 +43,16 @@ export class Transcript {
     this.#latest.hidden = following;
   }
 
+  #jump() {
+    this.#scroller.scrollTo({ top: this.#scroller.scrollHeight, behavior: "instant" });
+    this.#top = this.#scroller.scrollTop;
+  }
+
   /** Goes to the latest line, after a change of size. */
   refit() {
     this.#list.style.minHeight = "";
-    this.#scroller.scrollTo({ top: this.#scroller.scrollHeight, behavior: "instant" });
+    this.#returning ||= !this.#following;
+    this.#jump();
     this.#follow(true);
   }
 
