@@ -1,4 +1,4 @@
-"""Audio from a PortAudio input device."""
+"""Audio from a PortAudio input device, and to an output device."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -18,16 +18,31 @@ BACKLOG_SECONDS = 60
 DEAD_SECONDS = 3
 
 
+def _port_audio() -> Any:
+    """The sounddevice module. Importing it needs PortAudio, which files do not."""
+    try:
+        import sounddevice
+    except OSError as error:
+        raise AudioError(
+            "PortAudio is not installed: install it (apt install libportaudio2, or brew install portaudio)"
+        ) from error
+    return sounddevice
+
+
+def open_speaker(sample_rate: int, alternative: str) -> Any:
+    """The default output, for 16-bit mono. `alternative` is what a user who has none can do."""
+    sounddevice = _port_audio()
+    try:
+        return sounddevice.RawOutputStream(sample_rate, channels=1, dtype="int16")
+    except sounddevice.PortAudioError as error:
+        raise AudioError(f"no speaker could be opened ({error}): plug one in, or {alternative}") from error
+
+
 class Microphone:
     """Records at the device's own `sample_rate`. `device` is an index, or part of a name."""
 
     def __init__(self, device: int | str | None = None) -> None:
-        try:
-            import sounddevice
-        except OSError as error:
-            raise AudioError(
-                "PortAudio is not installed: install it (apt install libportaudio2, or brew install portaudio)"
-            ) from error
+        sounddevice = _port_audio()
         self._blocks: Queue[Floats] = Queue(round(BACKLOG_SECONDS / BLOCK_SECONDS))
         self._overflowed = False
         try:

@@ -4,6 +4,7 @@ import argparse
 import wave
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack
+from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
@@ -14,7 +15,7 @@ import earful
 from earful.pipeline.files import open_audio
 from earful.pipeline.stream import drive
 from earful.stages.media import Media
-from earful.stages.microphone import Microphone
+from earful.stages.microphone import Microphone, open_speaker
 from earful.stages.pcm import RawAudio
 
 VOICES, VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -70,12 +71,10 @@ async def main(file: str | None, output: str | None) -> None:
         source = Media(stack.enter_context(open_audio(file))) if file else Microphone()
         voice = PiperVoice.load(hf_hub_download(VOICES, VOICE), hf_hub_download(VOICES, f"{VOICE}.json"))
         if output:
-            recording = stack.enter_context(wave.open(output, "wb"))
+            recording = stack.enter_context(wave.open(stack.enter_context(Path(output).open("wb"))))
             recording.setparams((1, 2, voice.config.sample_rate, 0, "NONE", ""))
         else:
-            import sounddevice  # it needs PortAudio, which files do not
-
-            speaker = stack.enter_context(sounddevice.RawOutputStream(voice.config.sample_rate, 0, None, 1, "int16"))
+            speaker = stack.enter_context(open_speaker(voice.config.sample_rate, "write to a file with --output"))
 
         async def play(sound: bytes) -> None:
             await run_sync(recording.writeframes if output else speaker.write, sound)
@@ -94,5 +93,5 @@ if __name__ == "__main__":
     parser.add_argument("--output", help="write the replies to this WAV file, in place of the speakers")
     try:
         anyio.run(main, *vars(parser.parse_args()).values())
-    except (earful.EarfulError, KeyboardInterrupt) as error:
+    except (earful.EarfulError, OSError, KeyboardInterrupt) as error:
         parser.exit(1, f"{error}\n")
