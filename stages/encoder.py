@@ -9,17 +9,18 @@ from anyio.abc import TaskGroup
 from earful.native.arrays import Floats
 from earful.native.model import Step
 from earful.stages.context import Context, Inbox, Job, Outbox
-from earful.stages.live_words import SHORT_TURN
+from earful.stages.live_words import SHORT_TURN, LiveWords
 from earful.stages.messages import Boundary, Encoded, Features, Voice, to_samples
 
 LONGEST_STEP = to_samples(1.6)  # beyond this, the sender waits
+CLOSING = to_samples(0.16)  # a step this near the end of the silence timeout would only hold up the last one
 QUIET_STEP = 0.96  # without partials, steps only serve to end turns in noise
 
 
 class _Stretch:
-    def __init__(self, origin: int, outbox: Outbox, context: Context) -> None:
+    def __init__(self, origin: int, state: object, outbox: Outbox, context: Context) -> None:
         self._outbox, self._context, self._model = outbox, context, context.engine.model
-        self._state = self._model.open_state()
+        self._state = state
         self._cadence = self._model.cadence(context.options.choices)
         self._origin = self._end = origin
         self._stepped = origin - self._cadence.early
@@ -44,19 +45,21 @@ class _Stretch:
             if self._context.pace == "lockstep":
                 await self._delivered.wait()
 
-    async def pause(self) -> None:
-        """Drops a step, as a final is about to say more. A running one stays if its words are the first, or last."""
+    def closes_soon(self, silent_from: int) -> bool:
+        return 0 <= silent_from + to_samples(self._context.options.silence_timeout) - self._end < CLOSING
+
+    async def finish(self, onset: int, silent_from: int | None) -> None:
+        """Ends with a last step, if live words make the final. A short turn gets a pass instead."""
+        spoken = (self._end if silent_from is None else silent_from) - onset
+        makes_final = LiveWords(self._context).used and spoken >= SHORT_TURN
         if self._job:
-            if not self._job.started or (self._has_words and not self._model.incremental):
+            # A final is about to say more, so a running step stays only if its words are the first, or the final's.
+            if not self._job.started or (self._has_words and not makes_final):
                 self._job.cancel()
             await self._delivered.wait()
-
-    async def flush(self, onset: int, silent_from: int | None) -> None:
-        """An incremental model's last step, whose words complete the final. A short turn gets a pass instead."""
-        if (self._end if silent_from is None else silent_from) - onset < SHORT_TURN:
-            return
-        self._job = self._context.engine.submit(partial(self._take, last=True), "final")
-        await self._deliver(self._job)
+        if makes_final:
+            self._job = self._context.engine.submit(partial(self._take, last=True), "final")
+            await self._deliver(self._job)
 
     def close(self) -> None:
         release = partial(self._model.close_state, self._state)
@@ -93,19 +96,17 @@ async def encode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
             async for message in inbox:
                 match message:
                     case Features() if context.pace != "file":
-                        stretch = stretch or _Stretch(message.start, outbox, context)
+                        stretch = stretch or _Stretch(message.start, await context.engine.open_state(), outbox, context)
                         stretch.add(message)
                     case Voice():
                         speaking, mark = message.speaking, message.at
                         onset = onset if stretch else mark
                     case Boundary() if stretch:
-                        await stretch.pause()
-                        if incremental:
-                            await stretch.flush(onset, None if speaking else mark)
+                        await stretch.finish(onset, None if speaking else mark)
                         stretch.close()
                         stretch, speaking = None, False
                 await outbox.send(message)
-                if stretch and (speaking or incremental):
+                if stretch and (speaking or (incremental and not stretch.closes_soon(mark))):
                     await stretch.step_if_due(tasks)
     finally:
         if stretch:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from earful.stages.context import Context, Urgency
+from earful.stages.decoders.words import SUSTAIN
 from earful.stages.final_pass import FeatureLog, FinalPass
 from earful.stages.messages import TimedWord, to_samples
 from earful.stages.settle import DRIFT, words_after
@@ -23,9 +24,10 @@ class Recovery:
         words = words_after(turn.before, await final_pass.words())
         if not self.used:
             return words
-        if not words and turn.appended_words:
-            # It can come back blank on a turn that it heard live. So try other edges, or keep those words.
-            return await self._fragment(turn.before, min(turn.start, end - SKIPPED), end) or turn.appended_words
+        if not words and (turn.appended_words or not turn.before):
+            # It can come back blank on speech. So try other edges, or keep what it heard live.
+            again = await self._fragment(turn.before, min(turn.start, end - SKIPPED), end)
+            return [word for word in again if word.end - SUSTAIN > turn.earliest] or turn.appended_words
         first = words[0].start if words else end
         if turn.before and first - turn.start > SKIPPED:
             words = await self._fragment(turn.before, turn.earliest, first) + words

@@ -5,6 +5,7 @@ import subprocess
 import urllib.request
 from itertools import pairwise
 
+import corpus
 import numpy as np
 import pytest
 import speech
@@ -79,6 +80,22 @@ async def test_a_long_turn_is_encoded_once():
     async with earful.Recognizer(toy("nemotron")) as recognizer:
         assert text_of(await run(recognizer, speech.join(speech.FOX, 1))) == speech.FOX
         assert "encoder (finals)" not in recognizer._service.timings.calls
+
+
+async def test_a_blank_pass_in_a_file_is_tried_again(tmp_path):
+    path = speech.write_wav(tmp_path / "talk.wav", speech.join(1, speech.FOX, 2))
+    async with earful.Recognizer(toy("parakeet")) as recognizer:
+        model, lengths = recognizer._open().model, []
+        encode = model.encode
+
+        def blank_at_first(steps):
+            lengths.append(len(steps[0].features))
+            outputs = yield from encode(steps)
+            return outputs if len(lengths) > 1 else [[]]
+
+        model.encode = blank_at_first
+        assert (await recognizer.transcribe(path)).text == speech.FOX
+    assert len(lengths) == 2 and lengths[1] < lengths[0]
 
 
 async def test_an_early_final_is_the_final():
@@ -197,12 +214,18 @@ class TestPublishedParakeet:
         seconds = len(speech.say(speech.FOX)) / speech.RATE
         assert (first.start, first.end, second.start) == pytest.approx((0, seconds, seconds + 2), abs=0.4)
 
-    @pytest.mark.parametrize("word", ["Yes.", "Hello.", "Okay."])
+    @pytest.mark.parametrize("word", ["Yes.", "Hello.", "Okay.", "Yeah."])
     async def test_one_word(self, parakeet, word):
         assert speech.words(text_of(await run(parakeet, speech.say(word)))) == speech.words(word)
 
     async def test_noise_gives_no_text(self, parakeet):
         assert not finals(await run(parakeet, speech.join(1, speech.noise(1, -25), 1, speech.noise(0.3, -20), 1)))
+
+    async def test_recorded_noise_gives_no_text(self, parakeet):
+        if not corpus.FOLDER.exists():
+            pytest.skip("the recorded speech is absent")
+        for clip in corpus.clips("noise"):
+            assert (await parakeet.transcribe(clip.file)).text == ""
 
     async def test_speech_with_no_pause_has_every_word_once(self, parakeet, tmp_path):
         path = speech.write_wav(tmp_path / "talk.wav", speech.join(*SENTENCES * 5))

@@ -1,6 +1,6 @@
 """Runs Nemotron. Every layer is causal or chunked, so a live step encodes each frame once."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +11,9 @@ from earful.native.graph import Graph, Runtime, Segment
 from earful.native.model import Cadence, Choices, Sliced, Step, Token
 from earful.native.transducer import features
 from earful.native.transducer.config import MELS_PER_FRAME, Config
-from earful.native.transducer.encoder import Encoder, split
-from earful.native.transducer.search import Search, SearchState
-from earful.native.vocabulary import Vocabulary
+from earful.native.transducer.encoder import split
+from earful.native.transducer.parts import Transducer
+from earful.native.transducer.search import SearchState
 
 LEAD = MELS_PER_FRAME - 1  # a frame is complete with its first mel, so the first chunk is this much shorter
 TAIL = 8 * MELS_PER_FRAME  # of silence after a turn: an RNN-T emits a word some frames after it is spoken
@@ -28,21 +28,16 @@ class LiveState:
     position: int = 0
 
 
-class Nemotron:
-    decoder = "transducer"
-    token_lag = open_frames = 0
+class Nemotron(Transducer):
+    open_frames = 0
     padding = 5120
     incremental = True
     skips_fragments = False
 
     def __init__(self, config: Config, tokenizer: str, runtime: Runtime) -> None:
-        self.config, self.runtime = config, runtime
-        self.mel = features.mel_settings(config)
-        self.vocabulary = Vocabulary(tokenizer, config.blank_token_id)
-        self.frame_samples = MELS_PER_FRAME * self.mel.hop
-        self.encoder, self.search = Encoder(config, runtime), Search(config, runtime)
+        super().__init__(config, tokenizer, runtime)
         self._lookaheads, self._languages = config.lookaheads, config.languages
-        self.offers: Mapping[str, Collection[object]] = {"lookahead": self._lookaheads, "language": self._languages}
+        self.offers = {"lookahead": self._lookaheads, "language": self._languages}
         self._spare_slots: list[Floats] = []
 
     def cadence(self, choices: Choices) -> Cadence:
@@ -70,7 +65,9 @@ class Nemotron:
         """The encoder's input for a step. Moves the state on to where that step will leave it."""
         chunk = self._chunk(step.choices, live=state.slot is not None)
         mels = np.concatenate([state.mels, step.features])
-        if step.last:
+        if step.last and state.slot is None:  # it comes with its padding, and may end within a chunk
+            mels = features.pad(mels, TAIL - self.padding // self.mel.hop, MELS_PER_FRAME)
+        elif step.last:
             mels = features.pad(mels, TAIL, chunk * MELS_PER_FRAME)
         frames = len(mels) // MELS_PER_FRAME
         if state.slot is not None:

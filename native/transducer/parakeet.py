@@ -1,20 +1,24 @@
 """Runs Parakeet over whole turns, and live over a window of the latest audio."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from earful.native.arrays import Floats
-from earful.native.graph import Runtime, Segment
+from earful.native.graph import Segment
 from earful.native.model import Cadence, Choices, Sliced, Step, Token
 from earful.native.transducer import features
-from earful.native.transducer.config import MELS_PER_FRAME, Config
-from earful.native.transducer.encoder import Encoder, split
-from earful.native.transducer.search import Search
-from earful.native.vocabulary import Vocabulary
+from earful.native.transducer.config import MELS_PER_FRAME
+from earful.native.transducer.encoder import split
+from earful.native.transducer.parts import Transducer
+from earful.native.vocabulary import letters
 
 STEP_FRAMES = 4  # a step encodes its whole window, so shorter ones would only fill the CPU
+# Given only a burst of noise, the model offers one of these, and is far less sure of it than of a spoken one.
+FILLERS = re.compile(r"(yeah|mm|hmm|oh|uh|um|ha)+")
+SPOKEN_FILLER = 0.6
 
 
 @dataclass
@@ -23,20 +27,11 @@ class Window:
     first: int = 0  # in frames
 
 
-class Parakeet:
-    decoder = "transducer"
-    token_lag = padding = 0
+class Parakeet(Transducer):
+    padding = 0
     open_frames = 64
     incremental = False
     skips_fragments = True
-
-    def __init__(self, config: Config, tokenizer: str, runtime: Runtime) -> None:
-        self.config, self.runtime = config, runtime
-        self.mel = features.mel_settings(config)
-        self.vocabulary = Vocabulary(tokenizer, config.blank_token_id)
-        self.frame_samples = MELS_PER_FRAME * self.mel.hop
-        self.encoder, self.search = Encoder(config, runtime), Search(config, runtime)
-        self.offers: Mapping[str, Collection[object]] = {}
 
     def cadence(self, choices: Choices) -> Cadence:
         return Cadence(STEP_FRAMES * self.frame_samples)
@@ -53,7 +48,13 @@ class Parakeet:
         segments = [Segment(len(one) // MELS_PER_FRAME) for one in mels]
         _, rows = yield from self.encoder.run(mels, segments)
         states = [self.search.begin(first) for first in firsts]
-        return (yield from self.search.chunk(states, split(rows, segments), firsts))
+        found = yield from self.search.chunk(states, split(rows, segments), firsts)
+        return [[] if self._is_noise(tokens) else tokens for tokens in found]
+
+    def _is_noise(self, tokens: Sequence[Token]) -> bool:
+        return bool(FILLERS.fullmatch(letters(self.vocabulary.text([token.token for token in tokens])))) and any(
+            token.probability < SPOKEN_FILLER for token in tokens if not self.vocabulary.is_punctuation(token.token)
+        )
 
     def prepare(self, step: Step) -> tuple[Floats, int]:
         """The encoder's input for a step, and the number of its first frame."""
