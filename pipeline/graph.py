@@ -1,32 +1,28 @@
 """The stage graph. Every source and every model goes through it."""
 
 from collections.abc import Sequence
+from contextlib import closing
 
 import anyio
 
+from earful.pipeline.queues import Receiver, Sender, new_queue
 from earful.stages.capture import capture
 from earful.stages.chunker import chunk
-from earful.stages.context import Context, Inbox, Outbox, Stage
+from earful.stages.context import Context, Stage
 from earful.stages.decoders import decode
 from earful.stages.encoder import encode
 from earful.stages.endpointer import find_turns
 from earful.stages.frontend import extract_features
-from earful.stages.messages import Message
 from earful.stages.sink import EventSink
 
 STAGES: tuple[Stage, ...] = (capture, chunk, extract_features, encode, decode, find_turns)
-QUEUE_LENGTH = 4
 
 
-def new_queue() -> tuple[Outbox, Inbox]:
-    return anyio.create_memory_object_stream[Message](QUEUE_LENGTH)
-
-
-async def run_graph(stages: Sequence[Stage], inbox: Inbox, sink: EventSink, context: Context) -> None:
+async def run_graph(stages: Sequence[Stage], inbox: Receiver, sink: EventSink, context: Context) -> None:
     """Returns once the inbox has closed and drained. A stage that fails cancels the others."""
 
-    async def run_stage(stage: Stage, inbox: Inbox, outbox: Outbox) -> None:
-        with inbox, outbox:
+    async def run_stage(stage: Stage, inbox: Receiver, outbox: Sender) -> None:
+        with closing(inbox), closing(outbox):
             await stage(inbox, outbox, context)
 
     async with anyio.create_task_group() as tasks:
@@ -34,5 +30,5 @@ async def run_graph(stages: Sequence[Stage], inbox: Inbox, sink: EventSink, cont
             outbox, following = new_queue()
             tasks.start_soon(run_stage, stage, inbox, outbox)
             inbox = following
-        with inbox:
+        with closing(inbox):
             await sink.run(inbox)

@@ -1,5 +1,6 @@
 """Runs one model's work in a worker thread: batched across streams, earliest deadline first."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +10,19 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
+from earful.native.errors import DeviceMemoryError
 from earful.native.model import Model, Sliced, Step
-from earful.pipeline.capacity import CapacityMeter
+from earful.pipeline.batching import FRAME, SMALLEST, BatchSizer
+from earful.pipeline.capacity import CROWD, CapacityMeter, on_accelerator
 from earful.stages.context import Timings, Urgency
 
 # Seconds that each kind of job may wait. Deadlines, not ranks, so that nothing starves.
 PATIENCE: dict[Urgency, float] = {"final": 0.0, "partial": 1.0, "file": 1.2}
-# Past about this many frames the products are bound by arithmetic, and a batch only adds delay.
-BATCH_FRAMES = 64
+SLOW_BATCH: dict[Urgency, float] = {"final": 0.04, "partial": 0.04, "file": 0.25}  # seconds
+LARGEST_BATCH, LARGEST_CPU_BATCH = 16_384, 512  # frames
+LIVE_MEMORY = 10.0  # seconds after live work, for which a CPU keeps its batches of files small too
+CROWDED_ROUND = 0.025  # seconds from one batch of a crowd's partials to the next, at least
+STATE_TRIES, STATE_WAIT = 40, 0.05  # seconds
 
 
 class Job:
@@ -65,10 +71,15 @@ class Job:
 @dataclass
 class _Batch:
     jobs: list[Job]
+    steps: list[Step]
     work: Sliced[list[Any]]
-    label: str
-    frames: int  # 0 where that is not known
+    sizer: BatchSizer
+    frames: int
     seconds: float = 0.0
+
+    @property
+    def label(self) -> str:
+        return "encoder (finals)" if self.steps[0].state is None else "encoder (live steps)"
 
     @property
     def wanted(self) -> bool:
@@ -90,7 +101,11 @@ class Scheduler:
         self.model = model
         self.capacity = CapacityMeter(model)
         self._timings = timings
-        self._files_due = 0.0
+        self._accelerated = on_accelerator(model)
+        largest = LARGEST_BATCH if self._accelerated else LARGEST_CPU_BATCH
+        self._sizers = {urgency: BatchSizer(largest, slow) for urgency, slow in SLOW_BATCH.items()}
+        self._files_due = self._partials_due = 0.0
+        self._live_until = -math.inf
         self._waiting: list[Job] = []
         self._batches: list[_Batch] = []
         self._running: _Batch | None = None
@@ -99,11 +114,28 @@ class Scheduler:
 
     @property
     def idle(self) -> bool:
-        return sum(not job.over.is_set() for job in self._waiting) <= 1
+        room = max(1, self._limit("partial") // SMALLEST)
+        return len(self._waiting) <= room or sum(not job.over.is_set() for job in self._waiting) <= room
+
+    @property
+    def read_ahead(self) -> int:
+        return 3 * max(SMALLEST, self._limit("file")) * getattr(self.model, "batch_steps", 1) * FRAME
+
+    async def open_state(self) -> Any:
+        """Newcomers are refused meanwhile, and each turn that ends gives its state back."""
+        for _ in range(STATE_TRIES):
+            try:
+                return self.model.open_state()
+            except DeviceMemoryError:
+                self.capacity.note_full_memory()
+            await anyio.sleep(STATE_WAIT)
+        return self.model.open_state()
 
     def submit(self, prepare: Callable[[], Step], urgency: Urgency) -> Job:
         job = Job(prepare, urgency, self._interrupt_if_unwanted)
         self._waiting.append(job)
+        if urgency != "file":
+            self._live_until = time.monotonic() + LIVE_MEMORY
         self._work_arrived.set()
         return job
 
@@ -114,6 +146,7 @@ class Scheduler:
 
     async def _serve(self, worker: ThreadPoolExecutor) -> None:
         while True:
+            await self._gather_partials()
             batch = self._most_urgent()
             if batch is None:
                 self._work_arrived = anyio.Event()
@@ -128,8 +161,31 @@ class Scheduler:
             if batch.jobs[0].urgency == "file":
                 self._files_due = time.monotonic() + PATIENCE["file"]
             if outputs is not None and batch.wanted:
+                self._conclude(batch, outputs)
+
+    async def _gather_partials(self) -> None:
+        """An accelerator takes no longer over a fuller batch, and each batch costs the event loop and other workers."""
+        if self._accelerated and self.capacity.talking >= CROWD and not self._batches and self.idle:
+            while (left := self._partials_due - time.monotonic()) > 0:
+                if any(job.urgency != "partial" for job in self._waiting):
+                    return
+                await anyio.sleep(min(left, CROWDED_ROUND / 3))
+
+    def _conclude(self, batch: _Batch, outputs: list[Any]) -> None:
+        if isinstance(outputs[0], DeviceMemoryError) and len(batch.jobs) > 1:
+            batch.sizer.refuse(batch.frames)
+            self._batches.remove(batch)
+            for half in (slice(len(batch.jobs) // 2), slice(len(batch.jobs) // 2, None)):
+                self._add_batch(batch.jobs[half], batch.steps[half], batch.sizer)
+            return
+        if isinstance(outputs[0], DeviceMemoryError):
+            self.capacity.note_full_memory()
+        elif not isinstance(outputs[0], Exception):
+            batch.sizer.note(batch.frames, batch.seconds)
+            # Only a guess is known of the frames that a live step repeats.
+            if self.model.incremental or all(step.state is None for step in batch.steps):
                 self.capacity.note(batch.frames, batch.seconds)
-                self._finish(batch, outputs)
+        self._finish(batch, outputs)
 
     def _interrupt_if_unwanted(self) -> None:
         if self._running and not self._running.wanted:
@@ -153,19 +209,36 @@ class Scheduler:
         """However many files there are, and however late, they wait again after each slice."""
         return min(max(job.deadline, self._files_due if job.urgency == "file" else 0) for job in jobs)
 
+    def _limit(self, urgency: Urgency) -> int:
+        limit = self._sizers[urgency].limit
+        if self._accelerated or (urgency == "file" and time.monotonic() > self._live_until):
+            return limit
+        return min(limit, SMALLEST)
+
+    def _frames(self, step: Step) -> int:
+        tail = 0 if step.state is None else self.model.open_frames * self.model.frame_samples
+        return (len(step.features) * self.model.mel.hop + tail) // FRAME
+
     def _begin_batch(self) -> _Batch:
-        model, urgency = self.model, self._waiting[0].urgency
+        urgency = self._waiting[0].urgency
+        limit = self._limit(urgency)
+        # A language model reads all its weights for each token, so it gains from company however long the turns.
+        fewest = getattr(self.model, "batch_steps", 1) if limit >= SMALLEST else 1
         jobs: list[Job] = []
         steps: list[Step] = []
         frames = 0
         for job in self._waiting:
-            if job.urgency == urgency and frames < BATCH_FRAMES:
+            if job.urgency == urgency and (frames < limit or len(jobs) < fewest):
                 jobs.append(job)
                 steps.append(step := job.start())
-                frames += len(step.features) * model.mel.hop // model.frame_samples
-                frames += 0 if step.state is None else model.open_frames
+                frames += self._frames(step)
         self._waiting = [job for job in self._waiting if not job.started]
-        label = "encoder (finals)" if steps[0].state is None else "encoder (live steps)"
-        exact = not model.open_frames or all(step.state is None for step in steps)  # a young turn's tail is shorter
-        self._batches.append(batch := _Batch(jobs, model.encode(steps), label, frames if exact else 0))
+        if urgency == "partial":
+            self._partials_due = time.monotonic() + CROWDED_ROUND
+        return self._add_batch(jobs, steps, self._sizers[urgency])
+
+    def _add_batch(self, jobs: list[Job], steps: list[Step], sizer: BatchSizer) -> _Batch:
+        self._batches.append(
+            batch := _Batch(jobs, steps, self.model.encode(steps), sizer, sum(map(self._frames, steps)))
+        )
         return batch

@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 from types import TracebackType
 from typing import Self
 
@@ -10,7 +11,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 from earful.native.errors import EarfulError, StreamClosedError
-from earful.pipeline.graph import new_queue, run_graph
+from earful.pipeline.graph import run_graph
+from earful.pipeline.queues import new_queue
 from earful.stages.context import Context, Stage
 from earful.stages.events import Event, Ready
 from earful.stages.messages import Cut, Message, Pcm
@@ -83,7 +85,8 @@ class Stream:
         if not self._entered:
             raise StreamClosedError("the stream is not open: use it in `async with`")
         try:
-            await self._source.send(message)
+            await self._source.room()
+            self._source.put(message)
         except (anyio.ClosedResourceError, anyio.BrokenResourceError):
             if not self._ended:
                 await self._stopped.wait()
@@ -92,7 +95,7 @@ class Stream:
     async def _run(self) -> None:
         failure = None
         try:
-            with self._scope, self._inbox:
+            with self._scope, closing(self._inbox):
                 await run_graph(self._stages, self._inbox, self._sink, self._context)
         except Exception as error:
             failure = _explain(error)

@@ -1,6 +1,7 @@
 """The first stage: puts the source's audio on the stream's 16 kHz clock."""
 
 import math
+from contextlib import nullcontext
 
 import anyio
 
@@ -24,7 +25,7 @@ async def capture(inbox: Inbox, outbox: Outbox, context: Context) -> None:
 
     while True:
         message: Message = Cut("idle")
-        with anyio.move_on_after(patience):
+        with anyio.move_on_after(patience) if patience < math.inf else nullcontext():
             try:
                 message = await inbox.receive()
             except anyio.EndOfStream:

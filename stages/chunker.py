@@ -16,6 +16,7 @@ PRE_ROLL = to_samples(0.32)
 ONSET = to_samples(0.04)  # of unbroken speech, to tell it from a click
 PAUSE = to_samples(0.26)  # of silence, before speech is marked as stopped
 SMALLEST_MESSAGE = to_samples(0.08)  # fewer messages cost less Python
+LATE_START = to_samples(0.1)  # by which a busy server may delay the start of a turn
 PROGRESS = to_samples(1)
 
 
@@ -35,6 +36,15 @@ class Gate:
         self._judged = self._sent = self._speech_end = at
         self._run = 0
         self._open = self._speaking = False
+
+    @property
+    def horizon(self) -> int:
+        """The first sample at which the next mark that matters could fall."""
+        if not self._open:
+            return self._judged + LATE_START
+        if self._speaking:
+            return self._speech_end + min(PAUSE, self._hold)
+        return self._judged if self._time_pauses else self._speech_end + self._hold
 
     def push(self, samples: Floats) -> list[Message]:
         self._audio = np.concatenate([self._audio, samples])
@@ -103,5 +113,6 @@ async def chunk(inbox: Inbox, outbox: Outbox, context: Context, detector: Callab
                     results = gate.cut(message)
                 case _:
                     results = [message]
+        context.horizon.at = gate.horizon
         for result in results:
             await outbox.send(result)

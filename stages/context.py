@@ -2,19 +2,18 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
 
 from earful.native.model import Model, Step
 from earful.stages.messages import Message
 from earful.stages.options import StreamOptions
 
-Inbox = MemoryObjectReceiveStream[Message]
-Outbox = MemoryObjectSendStream[Message]
+Inbox = ObjectReceiveStream[Message]
+Outbox = ObjectSendStream[Message]
 
 Pace = Literal["live", "lockstep", "file"]
 """live: steps lengthen under load. lockstep: every step runs, on the audio's clock. file: finals only."""
@@ -40,7 +39,14 @@ class Engine(Protocol):
 
     @property
     def idle(self) -> bool:
-        """No job is waiting for its turn."""
+        """The next batch has room for every job that waits."""
+
+    @property
+    def read_ahead(self) -> int:
+        """Samples of a file that should be in flight, to fill the batches."""
+
+    async def open_state(self) -> Any:
+        """The model's `open_state`, which waits a little if the device is full."""
 
     def submit(self, prepare: Callable[[], Step], urgency: Urgency) -> Job:
         """`prepare` is called as the job starts, so that it can take all that has arrived by then."""
@@ -59,13 +65,26 @@ class Timings:
         self.calls[stage] += 1
         self.observer(stage, seconds)
 
-    @contextmanager
-    def of(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.add(stage, time.perf_counter() - start)
+    def of(self, stage: str) -> "_Timer":
+        return _Timer(self, stage)
+
+
+class _Timer:
+    def __init__(self, timings: Timings, stage: str) -> None:
+        self._timings, self._stage = timings, stage
+
+    def __enter__(self) -> None:
+        self._start = time.perf_counter()
+
+    def __exit__(self, *exception: object) -> None:
+        self._timings.add(self._stage, time.perf_counter() - self._start)
+
+
+@dataclass
+class Horizon:
+    """No turn can pause or end before the sample `at`, so a busy source may gather audio until then."""
+
+    at: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,6 +93,7 @@ class Context:
     pace: Pace
     engine: Engine
     timings: Timings
+    horizon: Horizon = field(default_factory=Horizon)
 
 
 Stage = Callable[[Inbox, Outbox, Context], Awaitable[None]]

@@ -47,7 +47,8 @@ class EventSink:
 
     async def next(self) -> Event | None:
         """None after the last event. A cancelled call loses nothing."""
-        await anyio.lowlevel.checkpoint()
+        if self._unread or self._closed:
+            await anyio.lowlevel.checkpoint()
         while not self._unread and not self._closed:
             self._changed = self._changed or anyio.Event()
             await self._changed.wait()

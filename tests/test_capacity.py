@@ -19,7 +19,9 @@ FINAL = Final(turn=0, text="", start=0, end=0, words=(), reason="silence", revis
 
 
 def measured(seconds_a_frame):
-    meter = CapacityMeter(SimpleNamespace(frame_samples=1280, open_frames=24, runtime=SimpleNamespace(threads=2)))
+    meter = CapacityMeter(
+        SimpleNamespace(frame_samples=1280, open_frames=24, incremental=False, runtime=SimpleNamespace(threads=2))
+    )
     meter.note(64, 64 * seconds_a_frame)
     return meter
 
@@ -38,8 +40,8 @@ def test_capacity_follows_the_measured_speed():
 @pytest.mark.parametrize("seconds_a_frame", [0.001, 1.0])
 def test_places_go_to_talkers_and_a_slow_machine_still_takes_light_use(seconds_a_frame, monkeypatch):
     meter = measured(seconds_a_frame)
-    gate = Admission(SimpleNamespace(capacity=meter), None)
-    for stream in range(max(4, meter.streams)):
+    gate = Admission(SimpleNamespace(capacity=meter, model=None), None)
+    for stream in range(meter.streams):
         gate.hear(stream, START)
     with pytest.raises(BusyError):
         gate.hear("newcomer", START)

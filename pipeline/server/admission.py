@@ -9,13 +9,15 @@ import numpy as np
 
 from earful.native.errors import BusyError
 from earful.native.model import Step
+from earful.pipeline.batching import FRAME, SMALLEST
+from earful.pipeline.capacity import on_accelerator
 from earful.pipeline.scheduler import Scheduler
 from earful.stages.events import Event, Final, SpeechStart
 
-ALWAYS_ADMITTED = 4  # slow text serves light use better than a refusal
 PAUSE = 10.0  # seconds after its turn for which a stream still counts as talking
 RETRY_AFTER = 5.0
-CALIBRATION_FRAMES = 64
+GPU_CALIBRATION = (1, 4, 16, *[64] * 6)  # turns at once
+LONG_CALIBRATION = 2.0  # seconds, after which no more passes start
 
 
 class Admission:
@@ -23,11 +25,12 @@ class Admission:
 
     def __init__(self, scheduler: Scheduler, fixed: int | None) -> None:
         self._scheduler, self._fixed = scheduler, fixed
+        self._continuous = getattr(scheduler.model, "continuous", False)  # its silence costs as much as speech
         self._talking_until: dict[Hashable, float] = {}
 
     @property
     def capacity(self) -> int:
-        return self._fixed or max(ALWAYS_ADMITTED, self._scheduler.capacity.streams)
+        return self._fixed or self._scheduler.capacity.streams
 
     @property
     def talking(self) -> int:
@@ -36,18 +39,31 @@ class Admission:
 
     async def calibrate(self) -> None:
         """Gives the first newcomers a measurement, and a model whose memory is already paged in."""
-        model = self._scheduler.model
-        for frames in (1, *[CALIBRATION_FRAMES] * (0 if self._fixed else 2)):
-            features = np.zeros((frames * model.frame_samples // model.mel.hop, len(model.mel.filters)), np.float32)
-            await self._scheduler.submit(partial(Step, features), "final").result()
+        await self._run_turns(1, frames=1)
+        start = time.monotonic()
+        for count in GPU_CALIBRATION if on_accelerator(self._scheduler.model) else () if self._fixed else (1, 1):
+            await self._run_turns(count, SMALLEST)
+            if time.monotonic() - start > LONG_CALIBRATION:
+                break
+
+    async def _run_turns(self, count: int, frames: int) -> None:
+        mel = self._scheduler.model.mel
+        step = partial(Step, np.zeros((frames * FRAME // mel.hop, len(mel.filters)), np.float32), last=True)
+        for job in [self._scheduler.submit(step, "final") for _ in range(count)]:
+            await job.result()
 
     def check(self) -> None:
         if (talking := self.talking) >= self.capacity:
             message = f"the server is full, with {talking} talking streams: try again in {RETRY_AFTER:g} s"
             raise BusyError(message, RETRY_AFTER)
 
+    def enter(self, stream: Hashable) -> None:
+        if self._continuous:
+            self.reserve(stream)
+
     def reserve(self, stream: Hashable) -> None:
-        self._talking_until[stream] = time.monotonic() + PAUSE
+        self._talking_until[stream] = math.inf if self._continuous else time.monotonic() + PAUSE
+        self._scheduler.capacity.talking = self.talking
 
     def hear(self, stream: Hashable, event: Event) -> None:
         """Raises BusyError at a stream's first speech, if the places were taken since it connected."""

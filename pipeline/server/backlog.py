@@ -31,6 +31,10 @@ class Backlog:
         return self.written - self.taken
 
     @property
+    def has_cut(self) -> bool:
+        return bool(self._cuts)
+
+    @property
     def room(self) -> int:
         return self._capacity - self.waiting if len(self._cuts) < MOST_CUTS else 0
 

@@ -75,6 +75,8 @@ class Hub:
     def enter(self, session: Session) -> None:
         self.check_room(session.pace)
         self.sessions[session.id] = session
+        if session.pace != "file":
+            self.admission.enter(session)
         self.metrics.open.labels(session.protocol).inc()
 
     def leave(self, session: Session) -> None:
@@ -86,7 +88,7 @@ class Hub:
         """Live streams get the finals of their open turns. Uploads, and streams already ended, may complete."""
         self.drain_begun.set()
         for session in self.sessions.values():
-            if session.pace != "file" and not session.ended:
+            if session.pace != "file" and not session.ended and not session.stops_itself:
                 session.fail(ShuttingDownError())
         with anyio.move_on_after(self.settings.drain_timeout):
             await self._emptied.until(lambda: not self.sessions)

@@ -1,5 +1,7 @@
 """Prometheus metrics. None holds a key, a stream's id or a word of text."""
 
+import functools
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from earful.stages.context import Timings
@@ -25,4 +27,5 @@ class Metrics:
         stages = Histogram(
             "earful_stage_seconds", "One call's work in a stage.", ["stage"], registry=registry, buckets=SECONDS
         )
-        timings.observer = lambda stage, seconds: stages.labels(stage).observe(seconds)
+        series = functools.cache(stages.labels)
+        timings.observer = lambda stage, seconds: series(stage).observe(seconds)

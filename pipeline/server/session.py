@@ -14,7 +14,7 @@ from earful.native.arrays import Floats
 from earful.native.errors import EarfulError, EventOverflowError, StreamClosedError
 from earful.native.model import SAMPLE_RATE
 from earful.pipeline.graph import STAGES
-from earful.pipeline.server.backlog import Backlog
+from earful.pipeline.server.backlog import PIECE, Backlog
 from earful.pipeline.server.errors import IdleError, TooLargeError, error_event
 from earful.pipeline.server.intake import Intake
 from earful.pipeline.signals import Signal
@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("earful")
 
-GATHER = 0.1  # seconds
+# Seconds of audio that go through the stages at once: when steps queue, for each share of the loop in use, and at most.
+QUEUED_GATHER, BUSY_GATHER, LONGEST_GATHER = 0.1, 0.8, 0.24
+USUAL_FRAME = 0.02
 ARRIVAL_GRAIN = 0.05  # seconds of audio between the notes from which lag is measured
 ARRIVALS_KEPT = 256
 
@@ -54,6 +56,7 @@ class Session:
         self.on_taken: Callable[[], None] = lambda: None
         self.audio = 0.0  # seconds that have gone into the stream
         self.ended = False  # takes no more input
+        self.stops_itself = False  # at shutdown, within the drain timeout
         self._hub, self._settings, self._container = hub, hub.settings, container
         decoded = msgspec.structs.replace(options, sample_rate=SAMPLE_RATE, channels=1)
         self._stream = hub.service.stream(decoded, pace, stages=stages)
@@ -65,7 +68,7 @@ class Session:
         self._input, self._urgent, self._output = Signal(), Signal(), Signal()
         self._scope = anyio.CancelScope()
         self._finished = False
-        self._heard_at = time.monotonic()
+        self._heard_at = self._taken_at = time.monotonic()
 
     async def __aenter__(self) -> Self:
         """Raises BusyError if the server cannot take it."""
@@ -223,21 +226,31 @@ class Session:
             if (item := backlog.take()) is not None:
                 self.keep_alive()
                 self._input.notify()
+                self._taken_at = self._heard_at
                 self.on_taken()
                 return item
             if self.ended:
                 break
-            if not self._hub.service.scheduler.idle:
-                # Steps are queuing anyway, and each trip through the stages takes a core from the model.
-                with anyio.move_on_after(GATHER):
-                    await self._urgent.wait()
             patience = self._heard_at + limit - time.monotonic()
             if patience <= 0:
                 self.fail(IdleError(f"nothing came for {limit:g} s: send audio, or connect again when there is some"))
-            if not backlog and not self.ended:
-                with anyio.move_on_after(patience):
-                    await self._input.wait()
+                break
+            with anyio.move_on_after(patience):
+                await self._input.wait()
+            await self._gather()
         return None
+
+    async def _gather(self) -> None:
+        """A trip through the stages costs much the same for any length, so a busy server makes fewer."""
+        if self.pace != "live" or self.ended or self.backlog.has_cut:
+            return
+        scheduler = self._hub.service.scheduler
+        wanted = max(scheduler.capacity.loop_share * BUSY_GATHER, 0 if scheduler.idle else QUEUED_GATHER)
+        harmless = self._stream._context.horizon.at / SAMPLE_RATE - self.audio
+        wait = self._taken_at + min(wanted, LONGEST_GATHER, harmless) - USUAL_FRAME / 2 - time.monotonic()
+        if wait > USUAL_FRAME / 2 and self.backlog.waiting < PIECE:
+            with anyio.move_on_after(wait):
+                await self._urgent.wait()
 
     async def _put(self, item: Floats | Cut) -> None:
         with suppress(EarfulError):  # a failed stream says so in its events
