@@ -1,19 +1,24 @@
 """Talking streams at once, over real sockets: python bench/load.py 10 20
 
 Each speaker reads sentences with a pause just long enough to end each turn, so nearly all of the time is speech.
+A turn ends where the voice detector says, so the figures need no words, and a model with random weights will do.
 """
 
 import argparse
 import asyncio
+import bisect
+import math
+import multiprocessing
 import random
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from pathlib import Path
 
-import corpus
 import msgspec
 import numpy as np
-from served import BYTES_A_SECOND, Served, paced, read_speech, serve, silence
+from served import BYTES_A_SECOND, Served, paced, read_clips, read_speech, serve, silence
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed
 
@@ -24,6 +29,15 @@ from earful.stages.vad import WebRtcDetector
 
 EVENTS: msgspec.json.Decoder[earful.Event] = msgspec.json.Decoder(earful.Event)
 SILENCE_TIMEOUT, PAUSE = 0.6, 0.8
+SCRIPTS = 64  # speakers beyond these repeat one, at another time
+STREAMS_A_CLIENT = 125
+RETRIES = 3  # of a refused connection, which may then land on another worker
+
+
+@dataclass(frozen=True)
+class Script:
+    audio: bytes
+    ends: list[float]  # where the silence timeout runs out
 
 
 @dataclass
@@ -32,29 +46,42 @@ class Results:
     finals: list[float] = field(default_factory=list)  # from the end of a turn's last word
     endings: list[float] = field(default_factory=list)  # from the sample at which the silence timeout runs out
     refusals: list[float] = field(default_factory=list)  # from connecting
-    completed: int = 0
+    late: list[float] = field(default_factory=list)  # the generator's own delay in sending a frame
+    carried: list[float] = field(default_factory=list)  # each completed stream's seconds of audio
+    retried: list[float] = field(default_factory=list)
+    cpu: list[float] = field(default_factory=list)
+
+    def add(self, other: "Results") -> None:
+        for each in fields(self):
+            getattr(self, each.name).extend(getattr(other, each.name))
 
 
-async def speak(socket: ClientConnection, audio: bytes, frame: float, start: float) -> None:
+def write_script(sentences: list[bytes], seconds: float, seed: int) -> Script:
+    """The gate decides on a fixed grid of samples, so the server will find the same ends."""
+    choose, audio = random.Random(seed), b""
+    while len(audio) < seconds * BYTES_A_SECOND:
+        audio += choose.choice(sentences) + silence(PAUSE)
+    audio = audio[: len(silence(seconds))]
+    samples = (np.frombuffer(audio, np.int16) / 32768).astype(np.float32)
+    marks = Gate(WebRtcDetector(), to_samples(SILENCE_TIMEOUT)).push(samples)
+    return Script(audio, [to_seconds(mark.at) for mark in marks if isinstance(mark, Boundary)])
+
+
+async def speak(socket: ClientConnection, audio: bytes, frame: float, start: float, results: Results) -> None:
+    count = 0
     with suppress(ConnectionClosed):
         async for piece in paced(audio, frame, start):
             await socket.send(piece)
+            if (count := count + 1) % 16 == 0:
+                results.late.append(time.monotonic() - start - count * frame)
         await socket.send('{"type":"end"}')
 
 
-def turn_ends(audio: bytes) -> list[float]:
-    """The gate decides on a fixed grid of samples, so the server will find the same."""
-    samples = (np.frombuffer(audio, np.int16) / 32768).astype(np.float32)
-    marks = Gate(WebRtcDetector(), to_samples(SILENCE_TIMEOUT)).push(samples)
-    return [to_seconds(mark.at) for mark in marks if isinstance(mark, Boundary)]
-
-
-async def talk(url: str, audio: bytes, ends: list[float], frame: float, delay: float, results: Results) -> None:
-    await asyncio.sleep(delay)
-    began = shown = time.monotonic()
-    async with connect(url, compression=None) as socket, asyncio.TaskGroup() as tasks:
-        start = time.monotonic()
-        tasks.create_task(speak(socket, audio, frame, start))
+async def talk(url: str, script: Script, frame: float, results: Results) -> bool:
+    """Whether the server took the stream."""
+    async with connect(url, compression=None, open_timeout=60) as socket, asyncio.TaskGroup() as tasks:
+        start = shown = time.monotonic()
+        speaking = tasks.create_task(speak(socket, script.audio, frame, start, results))
         async for message in socket:
             event, now = EVENTS.decode(message), time.monotonic()
             match event:
@@ -63,67 +90,101 @@ async def talk(url: str, audio: bytes, ends: list[float], frame: float, delay: f
                 case earful.Partial() if event.tentative:  # one with none only goes with its final
                     results.gaps.append(now - shown)
                     shown = now
-                case earful.Final(reason="silence") if event.text:
-                    results.finals.append(now - start - event.end)
-                    passed = (at for at in ends if event.end <= at <= now - start)
-                    results.endings.append(now - start - next(passed, event.end + SILENCE_TIMEOUT))
+                case earful.Final(reason="silence"):
+                    # A turn that ended before the gate closed, because its sound had no words, is left out.
+                    index = bisect.bisect_right(script.ends, event.start)
+                    if index < len(script.ends) and script.ends[index] <= now - start:
+                        results.endings.append(now - start - script.ends[index])
+                    if event.text:
+                        results.finals.append(now - start - event.end)
                 case earful.End():
-                    results.completed += 1
+                    results.carried.append(event.audio)
                 case earful.Error(code="busy"):
-                    return results.refusals.append(now - began)
+                    speaking.cancel()
+                    return False
                 case earful.Error():
                     raise RuntimeError(event.message)
+    return True
 
 
-def script(sentences: list[bytes], seconds: float, seed: int) -> bytes:
-    choose, audio = random.Random(seed), b""
-    while len(audio) < seconds * BYTES_A_SECOND:
-        audio += choose.choice(sentences) + silence(PAUSE)
-    return audio[: len(silence(seconds))]
+def run_client(url: str, speakers: list[tuple[Script, float]], frame: float, retries: int) -> Results:
+    """One process's speakers, each with the time at which it joins."""
+    results, cpu = Results(), time.process_time()
+
+    async def join(script: Script, at: float) -> None:
+        await asyncio.sleep(at - time.monotonic())
+        for attempt in range(1 + retries):
+            began = time.monotonic()
+            if await talk(url, script, frame, results):
+                return
+            (results.retried if attempt < retries else results.refusals).append(time.monotonic() - began)
+
+    async def run() -> None:
+        await asyncio.gather(*(join(*speaker) for speaker in speakers))
+
+    asyncio.run(run())
+    results.cpu.append(time.process_time() - cpu)
+    return results
 
 
-def loop_seconds(server: Served) -> float:
-    main_thread = server.process.threads()[0]
-    return float(main_thread.user_time + main_thread.system_time)
+def cpu_seconds(server: Served) -> np.ndarray:
+    """For each process: its event loop's, and all its threads'."""
+    times = [(process.threads()[0], process.cpu_times()) for process in server.processes]
+    return np.array([(loop.user_time + loop.system_time, whole.user + whole.system) for loop, whole in times])
 
 
-async def measure(server: Served, count: int, sentences: list[bytes], arguments: argparse.Namespace) -> None:
-    scripts = [(audio := script(sentences, arguments.seconds, seed), turn_ends(audio)) for seed in range(count)]
-    results, before, cpu = Results(), server.metrics("earful_stage_seconds_sum"), time.process_time()
-    loop = loop_seconds(server)
-    async with asyncio.TaskGroup() as tasks:
-        for index, (audio, ends) in enumerate(scripts):
-            tasks.create_task(talk(server.url, audio, ends, arguments.frame, arguments.ramp * index / count, results))
-    gaps = np.array(results.gaps)
-    print(f"{count} offered: {results.completed} carried, {len(results.refusals)} refused", end="")
-    print(
-        f" (median {np.median(results.refusals):.3f} s, worst {max(results.refusals):.2f} s)"
-        if results.refusals
-        else ""
-    )
-    median, p95 = np.percentile(gaps, [50, 95])
-    print(f"  between partials: median {median:.2f} s, p95 {p95:.2f} s, {np.mean(gaps > 1):.1%} over 1 s")
-    for name, lags in (("end of turn", results.endings), ("last word", results.finals)):
-        median, p95 = np.percentile(lags, [50, 95])
-        print(f"  {name} to final: median {median:.2f} s, p95 {p95:.2f} s ({len(lags)} turns)")
+def spread(values: list[float]) -> str:
+    median, p95, worst = np.percentile(values or [math.nan], [50, 95, 100])
+    return f"median {median:.3f} s, p95 {p95:.3f} s, worst {worst:.3f} s ({len(values)})"
+
+
+def measure(server: Served, count: int, scripts: list[Script], arguments: argparse.Namespace) -> None:
+    clients = arguments.clients or math.ceil(count / STREAMS_A_CLIENT)
+    retries = RETRIES if len(server.processes) > 1 else 0
+    results, work = Results(), server.metrics("earful_stage_seconds_sum")
+    with ProcessPoolExecutor(clients, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(time.sleep, [0.5] * clients))  # so that every process has started
+        cpu, start = cpu_seconds(server), time.monotonic() + 0.5
+        speakers = [(scripts[index % len(scripts)], start + arguments.ramp * index / count) for index in range(count)]
+        shares = [speakers[client::clients] for client in range(clients)]
+        for future in [pool.submit(run_client, server.url, share, arguments.frame, retries) for share in shares]:
+            results.add(future.result())
+    cpu, wall, audio = cpu_seconds(server) - cpu, time.monotonic() - start, sum(results.carried) or math.nan
+    print(f"{count} offered: {len(results.carried)} carried, {len(results.refusals)} refused", end="")
+    print(f", {len(results.retried)} retries" if results.retried else "")
+    if results.refusals:
+        print(f"  refusals: {spread(results.refusals)}")
+    print(f"  end of turn to final: {spread(results.endings)}")
+    print(f"  last word to final: {spread(results.finals)}")
+    print(f"  between partials: {spread(results.gaps)}")
     print(f"  capacity {server.metrics('earful_capacity_streams')['']:.0f}, server {server.megabytes:.0f} MB")
-    print(f"  CPU: event loop {loop_seconds(server) - loop:.1f} s, generator {time.process_time() - cpu:.1f} s")
+    loop, whole = cpu.sum(axis=0) / audio
+    print(f"  a stream takes {loop:.2%} of a core in the event loop, and {whole:.2%} in all threads", end="")
+    print(f"; the busiest loop was {cpu[:, 0].max() / wall:.0%} busy")
+    print(f"  generator: {clients} processes, up to {max(results.cpu) / wall:.0%} busy; late {spread(results.late)}")
     after = server.metrics("earful_stage_seconds_sum")
-    print("  work:", ", ".join(f"{stage} {total - before.get(stage, 0):.1f} s" for stage, total in after.items()))
+    print("  work:", ", ".join(f"{stage} {total - work.get(stage, 0):.1f} s" for stage, total in after.items()))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `earful serve`.")
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Other flags, such as --model, go to `earful serve`.", allow_abbrev=False
+    )
     parser.add_argument("streams", type=int, nargs="+")
-    parser.add_argument("--seconds", type=float, default=40)
+    parser.add_argument("--clips", type=Path, nargs="+", help="sentences, or folders of WAVs; default: the corpus")
+    parser.add_argument("--seconds", type=float, default=40, help="for which each stream talks")
     parser.add_argument("--frame", type=float, default=0.02, help="seconds of audio in a message")
     parser.add_argument("--ramp", type=float, default=2, help="seconds over which the streams join")
+    parser.add_argument("--clients", type=int, help=f"processes; default: one for {STREAMS_A_CLIENT} streams")
+    parser.add_argument("--stand-in", action="store_true", help="replace the model with that of bench/stand_in.py")
     arguments, flags = parser.parse_known_args()
-    sentences = read_speech(40)
-    with serve(*flags) as server:
-        print(f"{corpus.cpu_name()}; capacity at start {server.metrics('earful_capacity_streams')['']:.0f}")
+    sentences = read_clips(arguments.clips) if arguments.clips else read_speech(40)
+    scripts = [write_script(sentences, arguments.seconds, seed) for seed in range(min(SCRIPTS, max(arguments.streams)))]
+    with serve("--max-rate", "10000", *flags, stand_in=arguments.stand_in) as server:
+        model = "A STAND-IN for the model; " if arguments.stand_in else ""
+        print(f"{model}capacity at start {server.metrics('earful_capacity_streams')['']:.0f}")
         for count in arguments.streams:
-            asyncio.run(measure(server, count, sentences, arguments))
+            measure(server, count, scripts, arguments)
 
 
 if __name__ == "__main__":

@@ -8,15 +8,17 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import corpus
 import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
+
+from earful.stages.media import Media
 
 BYTES_A_SECOND = 32_000
 
@@ -33,18 +35,26 @@ class Served:
 
     @property
     def megabytes(self) -> float:
-        return float(self.process.memory_info().rss / 1e6)
+        return float(sum(process.memory_info().rss for process in self.processes) / 1e6)
+
+    @property
+    def processes(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children()]
 
     def metrics(self, name: str) -> dict[str, float]:
-        """By the values of their labels."""
+        """By the values of their labels, summed over workers."""
         with urllib.request.urlopen(f"http://{self.address}/metrics") as response:
             families = text_string_to_metric_families(response.read().decode())
-        return {" ".join(s.labels.values()): s.value for family in families for s in family.samples if s.name == name}
+        sums: dict[str, float] = defaultdict(float)
+        for sample in (sample for family in families for sample in family.samples if sample.name == name):
+            sums[" ".join(value for label, value in sample.labels.items() if label != "worker")] += sample.value
+        return dict(sums)
 
 
 @contextmanager
-def serve(*flags: str) -> Iterator[Served]:
-    command = [str(Path(sys.executable).with_name("earful")), "serve", "--port", "0", *flags]
+def serve(*flags: str, stand_in: bool = False) -> Iterator[Served]:
+    program = [str(Path(__file__).with_name("stand_in.py"))] if stand_in else ["-m", "earful"]
+    command = [sys.executable, *program, "serve", "--port", "0", *flags]
     with tempfile.NamedTemporaryFile() as output, subprocess.Popen(command, stderr=output) as process:
         log = Path(output.name)
         try:
@@ -59,9 +69,21 @@ def serve(*flags: str) -> Iterator[Served]:
 
 def read_speech(count: int = 60, longest: float = 30) -> list[bytes]:
     """A seeded choice of read sentences, as 16 kHz s16le."""
+    import corpus  # here, because its scoring needs packages that a benchmark of speed does not
+
     clips = [clip for clip in corpus.clips("read") if clip.seconds <= longest]
     chosen = random.Random(0).sample(clips, min(count, len(clips)))
     return [(clip.audio().clip(-1, 1) * 32767).astype(np.int16).tobytes() for clip in chosen]
+
+
+def read_clips(paths: Iterable[Path]) -> list[bytes]:
+    """Audio files, or folders of WAV files, as 16 kHz s16le."""
+    clips = []
+    for clip in (found for path in paths for found in (sorted(path.glob("*.wav")) if path.is_dir() else [path])):
+        with clip.open("rb") as file:
+            samples = np.concatenate(list(Media(file).blocks(1 << 20)))
+        clips.append((samples.clip(-1, 1) * 32767).astype(np.int16).tobytes())
+    return clips
 
 
 def silence(seconds: float) -> bytes:

@@ -41,6 +41,9 @@ def _positive(kind: type) -> Callable[[str], float]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default=Settings.host, help="default: %(default)s, this machine only")
     parser.add_argument("--port", type=int, default=Settings.port, help="default: %(default)s; 0 picks a free one")
+    parser.add_argument(
+        "--workers", type=_positive(int), default=1, metavar="N", help="processes, each with its own model and limits"
+    )
     parser.add_argument("--api-key-file", metavar="FILE", help="keys, one a line; or set EARFUL_API_KEY")
     parser.add_argument(
         "--allow-origin", action="append", default=[], metavar="URL", help="a site whose pages may use the server"
@@ -72,10 +75,8 @@ def _keys(file: str | None) -> tuple[str, ...]:
     return (*listed, *os.environ.get("EARFUL_API_KEY", "").replace(",", " ").split())
 
 
-async def run(arguments: argparse.Namespace) -> int:
-    from earful.pipeline.server.run import bind, load_tls, serve
-
-    settings = Settings(
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    return Settings(
         host=arguments.host,
         port=arguments.port,
         keys=_keys(arguments.api_key_file),
@@ -85,7 +86,15 @@ async def run(arguments: argparse.Namespace) -> int:
         stream_defaults=stream_options(arguments),
         **{name: getattr(arguments, name) for name in LIMITS},
     )
-    tls = load_tls(settings)
+
+
+async def run(arguments: argparse.Namespace) -> int:
+    from earful.pipeline.server.run import bind, load_tls, serve
+
+    settings = settings_from(arguments)
+    load_tls(settings)  # fails before a long download
+    if arguments.workers > 1 and arguments.stats:
+        raise OptionError("--stats covers one process: with --workers, read /metrics")
     if arguments.wyoming_port == settings.port != 0:
         raise OptionError("--wyoming-port must differ from --port")
     wyoming_host = arguments.wyoming_host or (Settings.host if settings.keys else settings.host)
@@ -95,9 +104,14 @@ async def run(arguments: argparse.Namespace) -> int:
     ):
         if not settings.keys and not listener.getsockname()[0].startswith(("127.", "::1")):
             logging.getLogger("earful").warning("anyone who can reach this port may use it: set EARFUL_API_KEY")
+        if arguments.workers > 1:
+            from earful.pipeline.server.workers import serve_in_workers
+
+            model = arguments.model, arguments.device, arguments.threads
+            return serve_in_workers(arguments.workers, *model, settings, listener, wyoming)
         async with load_service(arguments) as service:
             start = time.perf_counter()
-            audio = await serve(service, settings, listener, tls, wyoming)
+            audio = await serve(service, settings, listener, wyoming)
             if arguments.stats:
                 print_stats(service, audio, time.perf_counter() - start)
     return 0

@@ -7,9 +7,12 @@ import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import anyio
 import uvicorn
+from starlette.types import ASGIApp
 
 from earful.native.errors import OptionError
 from earful.pipeline.server.app import create_app
@@ -31,13 +34,15 @@ class _Server(uvicorn.Server):
         yield
 
 
-def bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, *, shared: bool = False) -> socket.socket:
     """Not yet listening. Accepted sockets inherit its options."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+        if shared:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, True)
         listener.bind(address)
     except (OSError, OverflowError) as error:
         raise OptionError(f"cannot listen on {host}:{port} ({error}): choose another --host or --port") from error
@@ -61,39 +66,48 @@ def load_tls(settings: Settings) -> ssl.SSLContext | None:
     return context
 
 
-async def serve(
-    service: Service,
-    settings: Settings,
-    listener: socket.socket,
-    tls: ssl.SSLContext | None,
-    wyoming: socket.socket | None = None,
-) -> float:
-    """Returns the seconds of audio that it took."""
-    hub = Hub(service, settings)
-    await hub.admission.calibrate()
-    config = uvicorn.Config(
-        create_app(hub),
+def _tls_context(settings: Settings, *_: object) -> Any:
+    return load_tls(settings)
+
+
+def configure(app: ASGIApp, settings: Settings, **more: Any) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
         http="h11",  # and not whichever parser another package has installed
         ws="websockets-sansio",
         ws_max_size=settings.max_frame,
         ws_ping_timeout=None,  # a pong may wait behind audio; TCP notices a peer that has gone
         ws_per_message_deflate=False,
-        lifespan="off",
         log_config=None,
         log_level="warning",  # below this it logs URLs, which may hold keys
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=2,
-        ssl_context_factory=(lambda config, default: tls) if tls else None,
+        ssl_context_factory=partial(_tls_context, settings) if settings.tls_cert else None,
+        **more,
     )
+
+
+def announce(what: str, settings: Settings, host: str, port: int) -> None:
+    scheme = "https" if settings.tls_cert else "http"
+    log.info("serving %s on %s://%s:%d", what, scheme, f"[{host}]" if ":" in host else host, port)
+
+
+def announce_wyoming(host: str, port: int) -> None:
+    log.info("Wyoming on port %d of %s, with no API key or TLS", port, host)
+
+
+async def serve(service: Service, settings: Settings, listener: socket.socket, wyoming: socket.socket | None) -> float:
+    """Returns the seconds of audio that it took."""
+    hub = Hub(service, settings)
+    await hub.admission.calibrate()
+    config = configure(create_app(hub), settings, lifespan="off")
     server = _Server(config)
 
     async def stop_on_signal() -> None:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
             listener.listen(config.backlog)
-            host, port = listener.getsockname()[:2]
-            url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-            log.info("serving %s on %s", service.name, url)
+            announce(service.name, settings, *listener.getsockname()[:2])
             await anext(signals)
         log.info("finishing open turns")
         await hub.drain()
@@ -102,7 +116,7 @@ async def serve(
     async with anyio.create_task_group() as tasks:
         if wyoming:
             wyoming.listen(config.backlog)
-            log.info("Wyoming on port %d of %s, with no API key or TLS", *wyoming.getsockname()[1::-1])
+            announce_wyoming(*wyoming.getsockname()[:2])
             tasks.start_soon(serve_wyoming, hub, wyoming)
         tasks.start_soon(stop_on_signal)
         await server.serve([listener])
