@@ -11,7 +11,7 @@ import filelock
 import msgspec
 import platformdirs
 
-from earful.native import kernels, modelfile
+from earful.native import devices, kernels, modelfile
 from earful.native.checkpoint import Checkpoint, read_json
 from earful.native.cpu import thread_count
 from earful.native.download import PinnedFile, fetch, fetch_unchecked
@@ -19,6 +19,7 @@ from earful.native.errors import ModelError, OptionError
 from earful.native.graph import Runtime
 from earful.native.memory import require_memory, weight_bytes
 from earful.native.model import Family, LanguageFamily, Model
+from earful.native.whisper_pins import WHISPER_LANGUAGES, WHISPER_PINS
 
 log = logging.getLogger("earful")
 
@@ -33,7 +34,11 @@ class Listing(NamedTuple):
 
 
 UNCHECKED = "NOT run with the published weights, only with random and toy ones: try `earful models verify`"
+RANDOM_ONLY = "NOT run with the published weights, only with random ones: try `earful models verify`"
 EUROPEAN = tuple("en bg cs da de es et fi fr hr hu it nl pl pt ro ru sk sv uk".split())  # noqa: SIM905
+QWEN_LANGUAGES = tuple(
+    "en ar cs da de el es fa fi fil fr hi hu id it ja ko mk ms nl pl pt ro ru sv th tr vi yue zh".split()  # noqa: SIM905
+)
 DEFAULT_MODEL = "granite"
 MODELS = {
     "granite": Listing(
@@ -84,12 +89,46 @@ MODELS = {
         (),
         f"Nemotron streaming, 600M parameters, English; {UNCHECKED}",
     ),
+    **{
+        name: Listing(
+            f"Qwen/Qwen3-ASR-{size}-hf", "main", (), f"Qwen3-ASR {size}, multilingual; {RANDOM_ONLY}", QWEN_LANGUAGES
+        )
+        for name, size in (("qwen3-asr-0.6b", "0.6B"), ("qwen3-asr-1.7b", "1.7B"))
+    },
+    **{
+        f"whisper-{size}": Listing(
+            f"openai/whisper-{size}",
+            *WHISPER_PINS[size],
+            f"Whisper {size}, {millions}M parameters, multilingual; checked with the published weights",
+            WHISPER_LANGUAGES + ("yue",) * size.startswith("large"),
+        )
+        for size, millions in {"tiny": 39, "base": 74, "small": 244, "large-v3-turbo": 809}.items()
+    },
+    "whisper-large-v3": Listing(
+        "openai/whisper-large-v3",
+        "main",
+        (),
+        "Whisper large-v3, 1550M parameters, multilingual; NOT run with its published weights, only with those of "
+        "turbo, which has its layout: try `earful models verify`",
+        (*WHISPER_LANGUAGES, "yue"),
+        ("generation_config.json", "preprocessor_config.json", "tokenizer.json"),
+    ),
+    "voxtral": Listing(
+        "mistralai/Voxtral-Mini-4B-Realtime-2602",
+        "2769294da9567371363522aac9bbcfdd19447add",
+        (),
+        f"Voxtral Realtime, 4.4B parameters, multilingual, 8.9 GB, live only on a GPU or many cores; {UNCHECKED}",
+        ("en", "ar", "de", "es", "fr", "hi", "it", "ja", "ko", "nl", "pt", "ru", "zh"),
+        ("processor_config.json", "tekken.json"),
+    ),
 }
 
 # From config.json's model_type to the module that implements `Family`.
-FAMILIES = {"granite_speech5_ctc": "earful.native.granite"} | dict.fromkeys(
+FAMILIES = {"granite_speech5_ctc": "earful.native.granite", "whisper": "earful.native.whisper"} | dict.fromkeys(
     ("parakeet_tdt", "nemotron_asr_streaming", "nemotron3_5_asr"), "earful.native.transducer"
 )
+FAMILIES["qwen3_asr"] = "earful.native.qwen"
+FAMILIES["voxtral_realtime"] = "earful.native.voxtral"
 
 
 class _Kind(msgspec.Struct):
@@ -119,18 +158,33 @@ def converted_path(model: str, precision: kernels.Precision) -> Path:
     return cache_folder() / key / f"{precision}{f'-{chosen}' if chosen else ''}.v{modelfile.FORMAT_VERSION}.gguf"
 
 
-def load(model: str, *, device: str = "auto", threads: int | None = None) -> Model:
+def load(
+    model: str, *, device: str = "auto", threads: int | None = None, precision: kernels.Precision | None = None
+) -> Model:
+    """`precision` is for comparisons: every device has its own."""
+    gpu, threads, chosen = devices.choose(device), thread_count(threads), kernels_for(device)
+    chosen = chosen._replace(precision=precision or chosen.precision)
+    file = converted(model, chosen.precision)
+    if chosen.operations:
+        runtime = Runtime(chosen, threads, file.tensors)
+    else:
+        from earful.native.stock import StockRuntime
+
+        runtime = StockRuntime(gpu, chosen.precision, threads, file.tensors)
+    return _family(file.header.family).load(file, runtime)
+
+
+def kernels_for(device: str) -> kernels.Kernels:
+    return kernels.STOCK._replace(name=gpu.kind) if (gpu := devices.choose(device)) else kernels.choose()
+
+
+def converted(model: str, precision: kernels.Precision) -> modelfile.ModelFile:
     """Downloads and converts on first use, and again if the converted file is damaged."""
-    if device not in ("auto", "cpu"):
-        raise OptionError(f"the device {device!r} is not available: use 'cpu'")
-    threads = thread_count(threads)
-    chosen = kernels.choose()
-    path = converted_path(model, chosen.precision)
+    path = converted_path(model, precision)
     try:
-        file = _read_if_sound(path) or _convert(model, path, chosen.precision)
+        return _read_if_sound(path) or _convert(model, path, precision)
     except OSError as error:
         raise ModelError(f"cannot use the model cache ({error}): free space, or set EARFUL_CACHE") from error
-    return _family(file.header.family).load(file, Runtime(chosen, threads, file.tensors))
 
 
 def _split(model: str) -> tuple[str, kernels.BlockFormat | None]:
@@ -174,6 +228,8 @@ def _convert(model: str, path: Path, precision: kernels.Precision) -> modelfile.
         has_decoder = getattr(family, "HAS_LANGUAGE_MODEL", False)
         if chosen and not has_decoder:
             raise OptionError(f"only a model whose decoder is a language model takes a format: leave out ':{chosen}'")
+        if has_decoder and precision == "f16":  # a step reads all of a decoder's weights, so fewer bits are faster
+            chosen = chosen or "q8_0"
         if hasattr(family, "memory_needed"):
             require_memory(family.memory_needed(folder, precision, chosen or precision))
         checkpoint = Checkpoint(_fetch(model, path.parent, weights=True))

@@ -1,7 +1,7 @@
 """What a model family supplies. Nothing outside a family's own module names it."""
 
 from collections.abc import Collection, Generator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeGuard, TypeVar
 
 import msgspec
 import numpy as np
@@ -40,6 +40,7 @@ class Choices(NamedTuple):
     lookahead: int | None = None
     language: str | None = None
     context: str | None = None  # free text: a model offers a range of lengths, in tokens
+    delay: float | None = None  # seconds from speech to its text
 
 
 class Cadence(NamedTuple):
@@ -57,6 +58,7 @@ class Step(NamedTuple):
     choices: Choices = Choices()
     last: bool = False  # no audio follows: an incremental model pads its tail, and holds nothing back
     rivals: bool = False  # asks a CTC model for each frame's runners-up too
+    offline: bool = False  # a file's step, for a continuous model
 
 
 Rivals = list[tuple[int, float]]
@@ -103,6 +105,23 @@ class Model(Protocol):
 
     def encode(self, steps: Sequence[Step]) -> Sliced[list[Any]]:
         """One output per step, the same in any batch."""
+
+
+class ContinuousModel(Model, Protocol):
+    """One state lasts a whole stream, through silence, turns and `last` steps.
+
+    A step's output is a Token for each frame, blank or not, with frames counted from the latest `last` step.
+    A word is written once it has ended and the delay has passed.
+    """
+
+    continuous: bool
+
+    def delay(self, choices: Choices) -> int:
+        """In samples."""
+
+
+def is_continuous(model: Model) -> TypeGuard[ContinuousModel]:
+    return getattr(model, "continuous", False)
 
 
 class Family(Protocol):

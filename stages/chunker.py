@@ -6,7 +6,9 @@ import anyio.to_thread
 import numpy as np
 
 from earful.native.arrays import Floats
+from earful.native.model import is_continuous
 from earful.stages.context import Context, Inbox, Outbox
+from earful.stages.continuous import OpenGate
 from earful.stages.messages import Audio, Boundary, Finalised, Message, Silence, Voice, to_samples
 from earful.stages.silero import SileroDetector
 from earful.stages.turn_taking import LONGEST_WAIT
@@ -103,7 +105,8 @@ async def chunk(inbox: Inbox, outbox: Outbox, context: Context, detector: Callab
         chosen = (detector or WebRtcDetector)()
     # By words, the endpointer ends turns within a stretch, and the gate only bounds the wait.
     by_words = options.turn_taking == "words"
-    gate = Gate(chosen, to_samples(options.silence_timeout * (LONGEST_WAIT if by_words else 1)), time_pauses=by_words)
+    marks = Gate(chosen, to_samples(options.silence_timeout * (LONGEST_WAIT if by_words else 1)), time_pauses=by_words)
+    gate = OpenGate(marks, model.padding) if is_continuous(model := context.engine.model) else marks
     async for message in inbox:
         with context.timings.of("chunker"):
             match message:

@@ -79,6 +79,15 @@ class Encoded(msgspec.Struct, frozen=True):
     output: Any
 
 
+class Written(msgspec.Struct, frozen=True):
+    """One step of a continuous model. A word that starts with this token ended at `spoken`."""
+
+    audio: int
+    spoken: int
+    token: int
+    probability: float
+
+
 class TimedWord(msgspec.Struct, frozen=True):
     text: str
     start: int
@@ -94,4 +103,4 @@ class Hypothesis(msgspec.Struct, frozen=True):
     words: list[TimedWord]
 
 
-Message = Pcm | Cut | Audio | Voice | Silence | Boundary | Finalised | Features | Encoded | Hypothesis | Event
+Message = Pcm | Cut | Audio | Voice | Silence | Boundary | Finalised | Features | Encoded | Written | Hypothesis | Event

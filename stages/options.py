@@ -35,10 +35,11 @@ class StreamOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     lookahead: int | None = None  # frames of 80 ms, for a model that streams in chunks
     language: Annotated[str, Meta(max_length=35)] | None = None  # for a model that takes a language prompt
     context: Annotated[str, Meta(max_length=LONGEST_CONTEXT)] | None = None  # names, terms or a topic, as free text
+    delay: float | None = None  # seconds from speech to its text, for a model that writes continuously
 
     @property
     def choices(self) -> Choices:
-        return Choices(self.lookahead, self.language, context=self.context or None)
+        return Choices(self.lookahead, self.language, context=self.context or None, delay=self.delay)
 
 
 def takes_hotwords(model: Model) -> bool:

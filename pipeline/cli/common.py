@@ -16,6 +16,7 @@ STREAM_FLAGS: dict[str, dict[str, Any]] = {
     "detector": {"choices": ["webrtc", "silero"], "help": "the voice detector; silero does better in noise"},
     "turn_taking": {"choices": ["silence", "words"], "help": "whether the words, too, decide when a turn ends"},
     "lookahead": {"metavar": "FRAMES", "help": "80 ms frames that a streaming model waits for"},
+    "delay": {"metavar": "SECONDS", "help": "how far a continuous model's text follows the speech"},
     "language": {"metavar": "CODE", "help": "the language, for a model that takes one"},
     "context": {"metavar": "TEXT", "help": "names, terms or a topic, for a model that takes a context"},
 }

@@ -1,0 +1,147 @@
+"""Compares Voxtral Realtime with transformers, on a random checkpoint or on a folder. Needs the `reference` extra.
+
+Usage: python bench/voxtral_reference.py small|wide|FOLDER [FORMAT ...]
+"""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from random_weights import torch, transformers
+from voxtral_checkpoints import PAD, SIZES, START, kept
+
+from earful.native import kernels, voxtral
+from earful.native.arrays import Floats
+from earful.native.checkpoint import Checkpoint
+from earful.native.graph import Runtime, Segment
+from earful.native.kernels import Precision
+from earful.native.model import Choices, Step, complete
+from earful.native.voxtral.config import DECODER_WINDOW, PASS_TOKENS
+from earful.native.voxtral.model import Voxtral
+from earful.native.voxtral.weights import gains_for
+from earful.pipeline.sample import SAMPLE
+from earful.stages.frontend import MelStream
+from earful.stages.media import Media
+
+TOKEN, LEAD = 1280, 32
+
+
+def load(folder: Path, precision: Precision, decoder: Precision | None = None, window: int = DECODER_WINDOW) -> Voxtral:
+    """In any precision, and without the cache."""
+    config, tensors = voxtral.convert(Checkpoint(folder), precision, decoder or precision)
+    weights = {name: np.ascontiguousarray(tensor) for name, tensor in tensors}
+    return Voxtral(config, voxtral.tokenizer(folder), Runtime(kernels.choose(), 1, weights), window)
+
+
+def mels_of(model: Voxtral, audio: Floats) -> Floats:
+    """What the stages give the model."""
+    stream = MelStream(model.mel, 0)
+    return np.concatenate([stream.push(np.pad(audio, model.padding)).values, stream.drain().values])
+
+
+def choices_for(delay: int) -> Choices:
+    return Choices(delay=round(delay * 0.08, 2))
+
+
+def tokens_of(model: Voxtral, audio: Floats, delay: int = 6, piece: int | None = None) -> list[int]:
+    """From the first token after the prompt. Live in pieces of that many mel frames, or else offline."""
+    mels, state = mels_of(model, audio), model.open_state() if piece else None
+    starts = range(0, len(mels), size := piece or len(mels))
+    steps = (Step(mels[at : at + size], state, choices_for(delay), at == starts[-1]) for at in starts)
+    tokens = [token.token for step in steps for token in complete(model.encode([step]))[0]]
+    if state:
+        model.close_state(state)
+    return tokens
+
+
+class Outputs(NamedTuple):
+    audio: Floats  # embeddings
+    logits: Floats
+
+
+class Reference:
+    """The prompt and the padding are those of mistral-common, which the processor of transformers calls."""
+
+    def __init__(self, folder: Path) -> None:
+        kind = transformers.VoxtralRealtimeForConditionalGeneration
+        self.model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+        assert not any(report.values()), report
+        self.extractor = transformers.VoxtralRealtimeFeatureExtractor()
+
+    def features(self, audio: Floats, delay: int = 6) -> Any:
+        padded = np.pad(audio, (LEAD * TOKEN, -len(audio) % TOKEN + (delay + 11) * TOKEN))
+        return self.extractor(padded, sampling_rate=16_000, return_tensors="pt")["input_features"]
+
+    def generate(self, audio: Floats, delay: int = 6, *, live: bool = False) -> list[int]:
+        """Live, its features come one token at a time, and the end-of-sequence token does not stop it."""
+        features, prompt = self.features(audio, delay), prompt_for(delay)
+
+        def pieces() -> Iterator[Any]:
+            yield features[..., : 8 * len(prompt)]
+            yield from features[..., 8 * len(prompt) : -8].split(8, -1)
+
+        settings = {"input_features": pieces(), "eos_token_id": None} if live else {"input_features": features}
+        tokens = self.model.generate(torch.tensor([prompt]), num_delay_tokens=delay, do_sample=False, **settings)
+        return cast(list[int], tokens[0, len(prompt) :].tolist())
+
+    def outputs(self, audio: Floats, tokens: Sequence[int], delay: int = 6) -> Outputs:
+        """In one pass with no cache. Row i of the logits is the choice of `tokens[i]`."""
+        inputs = torch.tensor([[*prompt_for(delay), *tokens[:-1]]])
+        features = torch.nn.functional.pad(self.features(audio, delay), (0, 16), mode="replicate")
+        with torch.no_grad():
+            found = self.model.model(inputs, features[..., : 8 * inputs.shape[1]], num_delay_tokens=delay)
+            logits = self.model.lm_head(found.last_hidden_state[0, -len(tokens) :])
+        return Outputs(found.audio_hidden_states[0].numpy(), logits.numpy())
+
+
+def prompt_for(delay: int) -> list[int]:
+    return [START, *[PAD] * (LEAD + delay)]
+
+
+def our_outputs(model: Voxtral, audio: Floats, tokens: Sequence[int], delay: int = 6) -> Outputs:
+    """The same as Reference.outputs, through the caches."""
+    inputs, state = [*prompt_for(delay), *tokens[:-1]], model.open_state()
+    mels = np.concatenate([state.mels, mels_of(model, audio), np.tile(state.mels[:8], (delay + 12, 1))])
+    embeddings, logits = [], []
+    for first in range(0, len(inputs), size := min(8, PASS_TOKENS)):
+        segments = [Segment(len(some := inputs[first : first + size]), first, state=state.slot)]
+        embeddings.append(complete(model.encoder.run([mels[8 * first : 8 * (first + len(some))]], segments)))
+        rows = model.writer.head.embed(some) + embeddings[-1]
+        logits.append(model.writer.head.logits(complete(model.writer.stack.run(rows, segments, gains_for(delay)))))
+    model.close_state(state)
+    return Outputs(np.concatenate(embeddings), np.concatenate(logits)[-len(tokens) :])
+
+
+def error(ours: Floats, theirs: Floats) -> float:
+    """Relative to how much the rows differ from each other, which a constant output would not match."""
+    return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - theirs.mean(0)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint")
+    parser.add_argument("formats", nargs="*", default=["q8_0", "q6_k", "q5_k", "q4_k", "q4_0"])
+    arguments = parser.parse_args()
+    folder = kept(arguments.checkpoint) if arguments.checkpoint in SIZES else Path(arguments.checkpoint)
+    with Path(SAMPLE).open("rb") as file:
+        audio = np.concatenate(list(Media(file).blocks(TOKEN)))[: 6 * 16_000 + 500]
+    reference, own = Reference(folder), kernels.choose().precision
+    tokens = reference.generate(audio)
+    theirs = reference.outputs(audio, tokens)
+    print(f"transformers: {len(tokens)} tokens, {len(set(tokens))} different")
+    for precision, decoder in (("f32", "f32"), (own, own), *((own, each) for each in arguments.formats)):
+        model = load(folder, cast(Precision, precision), cast(Precision, decoder))
+        ours = our_outputs(model, audio, tokens)
+        offline, live = (tokens_of(model, audio, piece=piece)[: len(tokens)] for piece in (None, 8))
+        print(
+            f"{decoder}: error of the audio embeddings {error(ours.audio, theirs.audio):.2%},"
+            f" of the logits {error(ours.logits, theirs.logits):.2%};"
+            f" same choice {np.mean(ours.logits.argmax(1) == tokens):.0%};"
+            f" same tokens as transformers {offline == tokens}; live as offline {live == offline}"
+        )
+
+
+if __name__ == "__main__":
+    main()

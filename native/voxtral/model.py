@@ -1,0 +1,106 @@
+"""Runs Voxtral Realtime. A stream is one sequence, however long, in which text follows the audio by a delay."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from earful.native.arrays import Floats
+from earful.native.graph import Runtime, Segment, Slot
+from earful.native.mels import WHISPER_SILENCE, whisper_mels
+from earful.native.model import Cadence, Choices, Sliced, Step, Token
+from earful.native.vocabulary import ByteVocabulary
+from earful.native.voxtral.config import DECODER_WINDOW, DELAYS, MELS_PER_TOKEN, PASS_TOKENS, TOKEN_SECONDS, Config
+from earful.native.voxtral.decoder import Decoder, Script
+from earful.native.voxtral.encoder import Encoder
+
+LAST_WORD = 10  # tokens of silence after the delay, in which the longest word can be written
+
+
+@dataclass
+class LiveState:
+    slot: Slot
+    mels: Floats  # not yet encoded
+    encoded: int = 0  # tokens
+    script: Script | None = None  # the first step chooses its delay
+    step: Step | None = None  # the latest, which comes again if its batch was too large for the device
+
+
+class Voxtral:
+    decoder = "delayed"
+    continuous = incremental = True
+    skips_fragments = False
+    token_lag = open_frames = 0
+
+    def __init__(self, config: Config, tokenizer: str, runtime: Runtime, window: int = DECODER_WINDOW) -> None:
+        self.config, self.runtime = config, runtime
+        self.mel = whisper_mels(config.sizes.audio_config.num_mel_bins)
+        # One token of the silence at each end comes as audio, since frames there overlap the sound.
+        self.frame_samples = self.padding = MELS_PER_TOKEN * self.mel.hop
+        self.vocabulary = ByteVocabulary(tokenizer, config.controls.pad)
+        self.offers: Mapping[str, Collection[object]] = {"delay": [round(n * TOKEN_SECONDS, 2) for n in DELAYS]}
+        self.encoder = Encoder(config, runtime)
+        self.writer = Decoder(config, runtime, self.encoder.state_floats, window)
+        self._pool = runtime.pool(self.encoder.state_floats + self.writer.stack.state_floats)
+
+    def cadence(self, choices: Choices) -> Cadence:
+        return Cadence(self.frame_samples)
+
+    def delay(self, choices: Choices) -> int:
+        seconds = choices.delay or self.config.prompt.transcription_delay_ms / 1000
+        return round(seconds / TOKEN_SECONDS) * self.frame_samples
+
+    def open_state(self) -> LiveState:
+        return LiveState(self._pool.take(), self._silence((self.writer.lead - 1) * MELS_PER_TOKEN))
+
+    def close_state(self, state: LiveState) -> None:
+        self._pool.give(state.slot)
+
+    def encode(self, steps: Sequence[Step]) -> Sliced[list[list[Token]]]:
+        """Each step's new tokens, one for each frame from the delay on."""
+        states: list[LiveState] = []
+        try:
+            states.extend(step.state or self.open_state() for step in steps)
+            scripts = [self._add(step, state) for step, state in zip(steps, states, strict=True)]
+            yield from self.writer.run(scripts)
+            while waiting := [state for state in states if len(state.mels) >= MELS_PER_TOKEN]:
+                yield from self._hear(waiting)
+                yield from self.writer.run(scripts)
+            return [self._collect(step, script) for step, script in zip(steps, scripts, strict=True)]
+        finally:
+            for step, state in zip(steps, states, strict=False):
+                if step.state is None:
+                    self.close_state(state)
+
+    def _add(self, step: Step, state: LiveState) -> Script:
+        if not state.script:
+            state.script = self.writer.begin(state.slot, self.delay(step.choices) // self.frame_samples)
+            state.script.offline, state.script.frame = step.offline or step.state is None, 1 - self.writer.lead
+        if state.step is step:
+            return state.script
+        state.step, script, state.mels = step, state.script, np.concatenate([state.mels, step.features])
+        if step.last:
+            script.padding_from = script.frame + len(script.audio) + len(state.mels) // MELS_PER_TOKEN - 1
+            tail = -len(state.mels) % MELS_PER_TOKEN + (script.delay + LAST_WORD - 1) * MELS_PER_TOKEN
+            state.mels = np.concatenate([state.mels, self._silence(tail)])
+        return script
+
+    def _hear(self, states: Sequence[LiveState]) -> Sliced[None]:
+        counts = [min(len(state.mels) // MELS_PER_TOKEN, PASS_TOKENS) for state in states]
+        pairs = list(zip(states, counts, strict=True))
+        mels = [state.mels[: count * MELS_PER_TOKEN] for state, count in pairs]
+        audio = yield from self.encoder.run(mels, [Segment(n, state.encoded, state=state.slot) for state, n in pairs])
+        for state, count in pairs:
+            assert state.script
+            state.script.audio, audio = np.concatenate([state.script.audio, audio[:count]]), audio[count:]
+            state.mels, state.encoded = state.mels[count * MELS_PER_TOKEN :], state.encoded + count
+
+    def _collect(self, step: Step, script: Script) -> list[Token]:
+        tokens, script.written = script.written, []
+        if step.last:  # the model runs on, but the next stretch counts its own frames
+            script.frame, script.padding_from = -len(script.audio), math.inf
+        return tokens
+
+    def _silence(self, frames: int) -> Floats:
+        return np.full((frames, len(self.mel.filters)), WHISPER_SILENCE, np.float32)

@@ -1,0 +1,186 @@
+"""The chunker, encoder and decoder for a continuous model, which hears all of a stream and is never reset.
+
+A stretch then ends only at a flush, an idle source or the end. The model is given silence there, which brings
+out its delayed words and takes no time on the stream's clock.
+"""
+
+import logging
+import math
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import numpy as np
+from anyio.abc import TaskGroup
+
+from earful.native.arrays import Floats
+from earful.native.model import SAMPLE_RATE, ContinuousModel, Step
+from earful.stages.context import Context, Inbox, Job, Outbox, Urgency
+from earful.stages.events import Error
+from earful.stages.messages import Audio, Boundary, Cut, Encoded, Features, Message, Voice, Written, to_samples
+
+if TYPE_CHECKING:
+    from earful.stages.chunker import Gate
+
+log = logging.getLogger("earful")
+
+LONGEST_PASS = to_samples(1.6)  # with this much waiting, the sender waits too
+FILE_PASS = to_samples(2.56)
+SLOW_PASSES = 2  # of the longest, in a row and slower than their audio, before the user is warned
+
+
+class OpenGate:
+    """Keeps a gate's marks, each ahead of the audio that showed it, and lets all audio through."""
+
+    horizon = 0  # text can end a turn at any step
+
+    def __init__(self, gate: "Gate", padding: int) -> None:
+        self._gate, self._zeros = gate, np.zeros(padding, np.float32)
+        self._end = 0
+        self._open = False
+
+    def push(self, samples: Floats) -> list[Message]:
+        messages: list[Message] = [mark for mark in self._gate.push(samples) if isinstance(mark, Voice)]
+        if not self._open:
+            messages.append(Audio(self._end - len(self._zeros), self._zeros))
+        start, self._end, self._open = self._end, self._end + len(samples), True
+        return [*messages, Audio(start, samples)]
+
+    def cut(self, boundary: Boundary) -> list[Message]:
+        """The Cut tells the encoder that only padding is left."""
+        self._gate.cut(boundary)
+        was_open, self._open = self._open, False
+        return [Cut(boundary.reason), Audio(boundary.at, self._zeros), boundary] if was_open else [boundary]
+
+
+class _Passes:
+    """Gives features to the model in order. A live pass takes all that waits, so passes lengthen under load."""
+
+    def __init__(self, state: Any, model: ContinuousModel, outbox: Outbox, context: Context) -> None:
+        self._state, self._model, self._outbox, self._context = state, model, outbox, context
+        self._live, self._offline = context.pace == "live", context.pace == "file"
+        frame = model.frame_samples
+        self._shortest = FILE_PASS if self._offline else round(to_samples(context.options.step) / frame) * frame
+        self._longest = LONGEST_PASS if self._live else self._shortest
+        self._waiting: list[Floats] = []
+        self._origin: int | None = None
+        self._taken = self._end = 0
+        self._job: Job | None = None
+        self._running = False
+        self._progress = anyio.Event()
+        self._slow_passes = 0
+
+    def add(self, features: Features) -> None:
+        if self._origin is None:
+            self._origin = self._taken = features.start
+        self._waiting.append(features.values)
+        self._end = features.start + len(features.values) * self._model.mel.hop
+
+    async def run_if_due(self, tasks: TaskGroup) -> None:
+        if not self._live:
+            await self._run()
+        elif not self._running and self._end - self._taken >= self._shortest:
+            self._running = True
+            tasks.start_soon(self._run)
+        while self._running and self._end - self._taken >= self._longest:
+            await self._progress.wait()
+
+    async def wait(self) -> None:
+        while self._running:
+            await self._progress.wait()
+
+    async def finish(self, at: int) -> None:
+        if self._origin is not None:
+            await self._pass("final", at)
+            self._origin = None
+
+    def close(self) -> None:
+        release = partial(self._model.close_state, self._state)
+        if self._job:
+            self._job.cancel(then=release)
+        else:
+            release()
+
+    async def _run(self) -> None:
+        while self._end - self._taken >= self._shortest:
+            began, first = monotonic(), self._taken
+            await self._pass("partial")
+            if self._live and first != self._origin:  # a first pass also reads the prompt, and builds the graphs
+                await self._check_speed(self._taken - first, monotonic() - began)
+        self._running = False
+        self._wake()
+
+    async def _pass(self, urgency: Urgency, last_at: int | None = None) -> None:
+        assert self._origin is not None
+        take = partial(self._take, last=last_at is not None)
+        self._job = self._context.engine.submit(take, "file" if self._offline else urgency)
+        tokens = await self._job.result()
+        await self._outbox.send(Encoded(self._origin, self._taken if last_at is None else last_at, tokens))
+
+    def _take(self, last: bool) -> Step:
+        size, hop = self._end - self._taken, self._model.mel.hop
+        if not last:
+            size = min(size - size % self._model.frame_samples, self._longest)
+        features = np.concatenate(self._waiting)
+        self._waiting, self._taken = [features[size // hop :]], self._taken + size
+        self._wake()
+        return Step(features[: size // hop], self._state, self._context.options.choices, last, offline=self._offline)
+
+    def _wake(self) -> None:
+        self._progress.set()
+        self._progress = anyio.Event()
+
+    async def _check_speed(self, samples: int, seconds: float) -> None:
+        """Shorter passes prove nothing: a longer one costs less for each token."""
+        if self._slow_passes < 0:
+            return
+        ratio = seconds * SAMPLE_RATE / samples
+        self._slow_passes = self._slow_passes + 1 if samples == self._longest and ratio > 1 else 0
+        if self._slow_passes >= SLOW_PASSES:
+            self._slow_passes = -1
+            message = (
+                f"this machine cannot keep up: a second of audio takes {math.ceil(ratio * 10) / 10} s, so the text"
+                " will fall further and further behind. Use a GPU, more threads, fewer streams or a smaller model"
+            )
+            log.warning(message)
+            await self._outbox.send(Error(code="too_slow", message=message, fatal=False))
+
+
+async def encode(inbox: Inbox, outbox: Outbox, context: Context, model: ContinuousModel) -> None:
+    passes: _Passes | None = None
+    closing = False
+    try:
+        async with anyio.create_task_group() as tasks:
+            async for message in inbox:
+                match message:
+                    case Features():
+                        passes = passes or _Passes(await context.engine.open_state(), model, outbox, context)
+                        passes.add(message)
+                        if not closing:
+                            await passes.run_if_due(tasks)
+                    case Cut():
+                        closing = True
+                        if passes:
+                            await passes.wait()
+                    case Boundary() if passes:
+                        await passes.finish(message.at)
+                        closing = False
+                        await outbox.send(message)
+                    case _:
+                        await outbox.send(message)
+    finally:
+        if passes:
+            passes.close()
+
+
+async def decode(inbox: Inbox, outbox: Outbox, context: Context, model: ContinuousModel) -> None:
+    """One message for each step, however many shared a pass. A word is written from the frame after its delay."""
+    delay, size = model.delay(context.options.choices), model.frame_samples
+    async for message in inbox:
+        if not isinstance(message, Encoded):
+            await outbox.send(message)
+            continue
+        for token, frame, _, probability in message.output:
+            start, limit = message.origin + frame * size, message.audio
+            await outbox.send(Written(min(start + size, limit), min(start - delay, limit), token, probability))
