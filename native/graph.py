@@ -3,7 +3,8 @@
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,13 +12,13 @@ from earful.native import ggml, kernels
 from earful.native.arrays import Array, Floats, page_aligned
 from earful.native.errors import ModelError
 
-MOST_NODES = 4096
 MOST_GRAPHS = 192
 SPARE_SLOTS = 2  # kept for the next turns, which saves their page faults
 CALLS_BETWEEN_YIELDS = 16
 
-
-Slot = Floats
+P = ParamSpec("P")
+T = TypeVar("T")
+Slot: TypeAlias = Any  # from a Pool, which alone knows what it is
 
 
 class Tensor(NamedTuple):
@@ -54,17 +55,21 @@ class Pool:
 class Graph:
     """A graph for up to `capacity` frames. It has one input, made by `input`."""
 
+    most_nodes = 4096
+
     def __init__(self, runtime: "Runtime", capacity: int) -> None:
         self.runtime = runtime
         self.capacity = capacity
-        size = MOST_NODES * ggml.lib.ggml_tensor_overhead() + ggml.lib.ggml_graph_overhead_custom(MOST_NODES, False)
-        context = ggml.lib.ggml_init({"mem_size": size, "mem_buffer": ggml.ffi.NULL, "no_alloc": True})
-        self._context = ggml.ffi.gc(context, ggml.lib.ggml_free)
-        self.handle = ggml.lib.ggml_new_graph_custom(self._context, MOST_NODES, False)
+        overhead = ggml.lib.ggml_graph_overhead_custom(self.most_nodes, False)
+        self._context = ggml.new_context(self.most_nodes * ggml.lib.ggml_tensor_overhead() + overhead)
+        self.handle = ggml.lib.ggml_new_graph_custom(self._context, self.most_nodes, False)
         self._unbound: list[tuple[Any, str, Any]] = []  # also keeps the argument structs alive
         self._buffers: list[Any] = []
         self._calls = 0
         self._ends: list[Tensor] = []  # the input, then the outputs
+
+    def implementation(self, layer: Callable[..., T], ours: Callable[..., T]) -> Callable[..., T]:
+        return ours
 
     def call(self, function: str, *arguments: Any) -> Any:
         """Calls one of ggml's graph-building functions."""
@@ -85,12 +90,13 @@ class Graph:
         ggml.lib.ggml_build_forward_expand(self.handle, tensor.handle)
         self._ends.append(tensor)
 
-    def constant(self, array: Array, kind: int, width: int, rows: int) -> Any:
-        """A weight as a ggml tensor, without a copy."""
+    def weight(self, name: str, *shape: int, kind: int = ggml.F32) -> Any:
+        """As a ggml tensor, whose innermost size comes first. The caller has checked the sizes."""
+        array = self.runtime.weights[name]
         data = ggml.ffi.from_buffer(array)
         buffer = ggml.lib.ggml_backend_cpu_buffer_from_ptr(data, array.nbytes)
         self._buffers.append(ggml.ffi.gc(buffer, ggml.lib.ggml_backend_buffer_free))
-        tensor = self.call("new_tensor_2d", kind, width, rows)
+        tensor = self.call("new_tensor_4d", kind, *(*shape, 1, 1, 1)[:4])
         ggml.lib.ggml_backend_tensor_alloc(buffer, tensor, data)
         return tensor
 
@@ -129,8 +135,21 @@ class Graph:
         return views
 
 
+def layer(ours: Callable[Concatenate[Graph, P], T]) -> Callable[Concatenate[Graph, P], T]:
+    """Marks a layer that runs on our kernels, and has a twin in stock operations (see `replaces` in stock/graph.py)."""
+
+    @wraps(ours)
+    def either(graph: Graph, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return graph.implementation(either, ours)(graph, *arguments, **options)
+
+    return either
+
+
 class Runtime:
     """One model's weights, threads, graphs and working memory. For one thread at a time."""
+
+    device = "cpu"
+    stock = False  # a stock runtime wants a pass whole, not in slices through the host
 
     def __init__(self, chosen: kernels.Kernels, threads: int, weights: dict[str, Array]) -> None:
         self.kernels = chosen
@@ -155,7 +174,7 @@ class Runtime:
         segments: Sequence[Segment],
         values: Floats,
         least: int = 128,
-    ) -> list[Floats]:
+    ) -> Sequence[Floats]:
         """Runs the graph that `build` makes and `key` names. Its outputs last until the next run.
 
         Our kernels skip spare rows, so a graph has room for `least` frames: growing later would cost a turn its graphs.
@@ -176,6 +195,10 @@ class Runtime:
         if status := ggml.lib.ggml_backend_graph_compute(self._backend, graph.handle):
             raise ModelError(f"ggml could not run the model (status {status})")
         return outputs
+
+    def rows_of(self, outputs: Sequence[Floats], index: int, rows: slice) -> Floats:
+        """Part of one of a run's outputs. A GPU sends back no more than that."""
+        return outputs[index][rows]
 
     def pool(self, floats: int) -> Pool:
         return Pool(floats)

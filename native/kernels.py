@@ -30,6 +30,10 @@ class Kernels(NamedTuple):
     operations: Any
 
 
+# None of ours: the graphs and weights of a GPU. On a CPU they are slow, and only for tests.
+STOCK = Kernels("stock", "f16", None)
+
+
 def available() -> dict[str, Kernels]:
     """What this CPU can run, best first."""
     found = {name: lib.ef_find_kernels(b"portable" if name == "ggml" else name.encode()) for name in PRECISIONS}
@@ -40,6 +44,8 @@ def choose() -> Kernels:
     """The kernels that EARFUL_KERNELS names, or else the best."""
     kernels = available()
     name = os.environ.get("EARFUL_KERNELS") or next(iter(kernels))
+    if name == STOCK.name:
+        return STOCK
     if name not in kernels:
         raise ModelError(f"EARFUL_KERNELS is {name!r}, but this CPU runs only: {', '.join(kernels)}")
     return kernels[name]

@@ -1,4 +1,4 @@
-"""Layers, as graph nodes. A layer's weights are found by its name, and every size is checked here."""
+"""Layers on our CPU kernels. A layer's weights are found by its name, and every size is checked here."""
 
 from typing import Any, Literal
 
@@ -7,7 +7,7 @@ import numpy as np
 from earful.native import ggml
 from earful.native.arrays import Array
 from earful.native.errors import ModelError
-from earful.native.graph import Graph, Tensor
+from earful.native.graph import Graph, Tensor, layer
 from earful.native.kernels import lib
 from earful.native.quantise import stored_kind
 
@@ -16,50 +16,54 @@ NORM_EPSILON = 1e-5
 LONGEST_SEGMENT = 1024  # frames, under relative attention
 
 
-def _require(condition: bool, problem: str) -> None:
+def require(condition: bool, problem: str) -> None:
     if not condition:
         raise ModelError(f"this model cannot run: {problem}")
 
 
-def _weight(graph: Graph, name: str, *shape: int | None, kind: type = np.float32) -> Array:
+def weight(graph: Graph, name: str, *shape: int | None, kind: type = np.float32) -> Array:
     """None in `shape` admits any size."""
     array = graph.runtime.weights.get(name, np.empty(()))
     fits = array.ndim == len(shape) and all(size in (None, have) for size, have in zip(shape, array.shape, strict=True))
-    _require(fits and array.size > 0 and array.dtype == kind, f"the tensor {name} is missing or misshapen")
+    require(fits and array.size > 0 and array.dtype == kind, f"the tensor {name} is missing or misshapen")
     return array
 
 
-def _floats(graph: Graph, operation: str, struct: str, shape: tuple[int, int], rate: int, **fields: Any) -> Tensor:
-    """`shape` is the output's width and rate."""
+def kernel(graph: Graph, operation: str, struct: str, shape: tuple[int, int], rate: int, **fields: Any) -> Tensor:
+    """A node that runs one of our kernels. `shape` is the output's width and rate."""
     node = graph.custom(operation, struct, ggml.F32, shape[0], graph.capacity * shape[1], rate, fields)
     return Tensor(node, *shape)
 
 
 def _row_fields(graph: Graph, x: Tensor, norm: str | None = None, epsilon: float = NORM_EPSILON) -> dict[str, Any]:
-    _require(x.width % 64 == 0, f"the width {x.width} is not a multiple of 64")
+    require(x.width % 64 == 0, f"the width {x.width} is not a multiple of 64")
     fields: dict[str, Any] = {"input": x, "width": x.width, "epsilon": epsilon}
     if norm:
-        fields["gain"] = _weight(graph, f"{norm}.weight", x.width)
+        fields["gain"] = weight(graph, f"{norm}.weight", x.width)
         if f"{norm}.bias" in graph.runtime.weights:
-            fields["bias"] = _weight(graph, f"{norm}.bias", x.width)
+            fields["bias"] = weight(graph, f"{norm}.bias", x.width)
     return fields
 
 
+@layer
 def layer_norm(graph: Graph, x: Tensor, name: str, epsilon: float = NORM_EPSILON) -> Tensor:
     """Here and in `linear`, a norm that has no bias is an RMS norm."""
-    return _floats(graph, "norm", "ef_rows", x[1:], x.rate, **_row_fields(graph, x, name, epsilon))
+    return kernel(graph, "norm", "ef_rows", x[1:], x.rate, **_row_fields(graph, x, name, epsilon))
 
 
+@layer
 def mean_of_pairs(graph: Graph, x: Tensor) -> Tensor:
-    _require(x.rate % 2 == 0, "it halves an odd rate")
-    return _floats(graph, "mean_of_pairs", "ef_rows", (x.width, x.rate // 2), x.rate // 2, **_row_fields(graph, x))
+    require(x.rate % 2 == 0, "it halves an odd rate")
+    return kernel(graph, "mean_of_pairs", "ef_rows", (x.width, x.rate // 2), x.rate // 2, **_row_fields(graph, x))
 
 
+@layer
 def best(graph: Graph, logits: Tensor) -> Tensor:
     """For each row: the best index, the log of the sum of exponentials, and the best's probability."""
-    return _floats(graph, "best", "ef_rows", (3, logits.rate), logits.rate, **_row_fields(graph, logits))
+    return kernel(graph, "best", "ef_rows", (3, logits.rate), logits.rate, **_row_fields(graph, logits))
 
 
+@layer
 def linear(
     graph: Graph,
     x: Tensor,
@@ -73,58 +77,62 @@ def linear(
     residual: Tensor | None = None,
 ) -> Tensor:
     """activation(W(x) + b) + residual, where x first passes the layer norm `norm` (then `silu`), or softmax."""
-    _require(x.width <= lib.EF_MAX_WIDTH, f"the width {x.width} is over {lib.EF_MAX_WIDTH}")
+    require(x.width <= lib.EF_MAX_WIDTH, f"the width {x.width} is over {lib.EF_MAX_WIDTH}")
     fields = _row_fields(graph, x, norm, epsilon) | {"silu": silu}
     kind = stored_kind(graph.runtime.weights, name)
-    _require(kind is None or x.width % ggml.lib.ggml_blck_size(kind) == 0, f"{name} does not fill its blocks")
+    require(kind is None or x.width % ggml.lib.ggml_blck_size(kind) == 0, f"{name} does not fill its blocks")
     row_bytes = x.width if kind is None else ggml.lib.ggml_row_size(kind, x.width)
-    weights = _weight(graph, f"{name}.weight", None, row_bytes, kind=np.int8)
+    weights = weight(graph, f"{name}.weight", None, row_bytes, kind=np.int8)
     outputs = len(weights)
     shape = (outputs // 2 if activation in ("glu", "swiglu") else outputs, x.rate)
-    _require(outputs % 32 == 0, f"{name} has {outputs} outputs, not a multiple of 32")
-    _require(residual is None or residual[1:] == shape, f"{name} does not match its residual")
+    require(outputs % 32 == 0, f"{name} has {outputs} outputs, not a multiple of 32")
+    require(residual is None or residual[1:] == shape, f"{name} does not match its residual")
     product = {"weights": weights, "inputs": x.width, "outputs": outputs, "residual": residual}
     product["activation"] = getattr(lib, f"EF_{activation.upper()}")
     if kind is None:
         fields["rotate"] = f"{name}.rotated" in graph.runtime.weights
         operation = "softmax_quantise" if softmax else "quantise"
-        rows = graph.custom(operation, "ef_rows", ggml.I8, x.width + 8, graph.capacity * x.rate, x.rate, fields)
-        product |= {"input": Tensor(rows, *x[1:]), "columns": _weight(graph, f"{name}.columns", 3, outputs)}
-        return _floats(graph, "linear", "ef_linear", shape, x.rate, **product)
+        count = -(-graph.capacity * x.rate // 16) * 16  # quantised rows lie in whole groups
+        rows = graph.custom(operation, "ef_rows", ggml.I8, x.width + 8, count, x.rate, fields)
+        product |= {"input": Tensor(rows, *x[1:]), "columns": weight(graph, f"{name}.columns", 3, outputs)}
+        return kernel(graph, "linear", "ef_linear", shape, x.rate, **product)
     if softmax:
-        fields["input"] = _floats(graph, "softmax", "ef_rows", x[1:], x.rate, **fields)
+        fields["input"] = kernel(graph, "softmax", "ef_rows", x[1:], x.rate, **fields)
     traits = ggml.lib.ggml_get_type_traits_cpu(kind)
     fields["row_bytes"] = size = ggml.lib.ggml_row_size(traits.vec_dot_type, x.width)
     fields["from_float"] = ggml.lib.ggml_get_type_traits_cpu(traits.vec_dot_type).from_float
     rows = graph.custom("block_quantise", "ef_rows", ggml.I8, size, graph.capacity * x.rate, x.rate, fields)
-    product |= {"input": Tensor(rows, *x[1:]), "bias": _weight(graph, f"{name}.bias", outputs), "dot": traits.vec_dot}
-    return _floats(
+    product |= {"input": Tensor(rows, *x[1:]), "bias": weight(graph, f"{name}.bias", outputs), "dot": traits.vec_dot}
+    return kernel(
         graph, "block_linear", "ef_block_linear", shape, x.rate, input_bytes=size, weight_bytes=row_bytes, **product
     )
 
 
+@layer
 def float_linear(graph: Graph, x: Tensor, name: str, *, relu: bool = False) -> Tensor:
     """The weight is [inputs, outputs]."""
-    weights = _weight(graph, f"{name}.weight", x.width, None)
+    weights = weight(graph, f"{name}.weight", x.width, None)
     outputs = weights.shape[1]
-    _require(outputs % 32 == 0 and x.width <= lib.EF_MAX_FLOAT_INPUTS, f"{name} has an unsupported shape")
-    fields = {"weights": weights, "bias": _weight(graph, f"{name}.bias", outputs), "outputs": outputs, "relu": relu}
-    return _floats(
+    require(outputs % 32 == 0 and x.width <= lib.EF_MAX_FLOAT_INPUTS, f"{name} has an unsupported shape")
+    fields = {"weights": weights, "bias": weight(graph, f"{name}.bias", outputs), "outputs": outputs, "relu": relu}
+    return kernel(
         graph, "float_linear", "ef_float_linear", (outputs, x.rate), x.rate, input=x, inputs=x.width, **fields
     )
 
 
+@layer
 def block_attention(graph: Graph, qkv: Tensor, name: str, *, heads: int, context: int, state_offset: int) -> Tensor:
     """Keeps 2 x context x width floats of state."""
     depth = qkv.width // (3 * heads)
-    _require(qkv.width == 3 * heads * depth and depth % 32 == 0, "a head's width is not a multiple of 32")
-    _require(depth <= lib.EF_MAX_HEAD_WIDTH and context <= lib.EF_MAX_CONTEXT, "its attention is too large")
+    require(qkv.width == 3 * heads * depth and depth % 32 == 0, "a head's width is not a multiple of 32")
+    require(depth <= lib.EF_MAX_HEAD_WIDTH and context <= lib.EF_MAX_CONTEXT, "its attention is too large")
     fields = {"heads": heads, "head_width": depth, "context": context, "state_offset": state_offset}
-    positions = _weight(graph, f"{name}.positions", 2 * context - 1, depth)
+    positions = weight(graph, f"{name}.positions", 2 * context - 1, depth)
     shape = (heads * depth, qkv.rate)
-    return _floats(graph, "attention", "ef_attention", shape, qkv.rate, input=qkv, positions=positions, **fields)
+    return kernel(graph, "attention", "ef_attention", shape, qkv.rate, input=qkv, positions=positions, **fields)
 
 
+@layer
 def relative_attention(
     graph: Graph, qkv: Tensor, name: str, *, heads: int, span: tuple[int, int], memory: int, state_offset: int
 ) -> Tensor:
@@ -133,29 +141,30 @@ def relative_attention(
     The caller keeps each segment within LONGEST_SEGMENT frames.
     """
     depth, distances = qkv.width // (3 * heads), sum(span) + 1
-    _require(qkv.width == 3 * heads * depth and depth % 32 == 0, "a head's width is not a multiple of 32")
-    _require(depth <= lib.EF_MAX_HEAD_WIDTH and qkv.rate == 1, "its attention is too large")
+    require(qkv.width == 3 * heads * depth and depth % 32 == 0, "a head's width is not a multiple of 32")
+    require(depth <= lib.EF_MAX_HEAD_WIDTH and qkv.rate == 1, "its attention is too large")
     floats = (2 * depth + 64) * (memory + LONGEST_SEGMENT + 32)
     fields: dict[str, Any] = {"heads": heads, "head_width": depth, "ahead": span[0], "behind": span[1]}
-    fields |= {"positions": _weight(graph, f"{name}.positions", heads, distances, depth), "memory": memory}
-    fields |= {"position_bias": _weight(graph, f"{name}.position_bias", heads, distances)}
+    fields |= {"positions": weight(graph, f"{name}.positions", heads, distances, depth), "memory": memory}
+    fields |= {"position_bias": weight(graph, f"{name}.position_bias", heads, distances)}
     fields |= {"scratch": graph.runtime.scratch(floats), "scratch_floats": floats, "state_offset": state_offset}
-    return _floats(graph, "relative_attention", "ef_relative_attention", (heads * depth, 1), 1, input=qkv, **fields)
+    return kernel(graph, "relative_attention", "ef_relative_attention", (heads * depth, 1), 1, input=qkv, **fields)
 
 
+@layer
 def halve(graph: Graph, x: Tensor, name: str, *, bins: int, causal: bool, state_offset: int) -> Tensor:
     """A row of `x` is one bin's channels, and `bins` rows are one moment. Keeps a moment as its state.
 
     A causal convolution's input starts late, by one moment less than a frame.
     """
-    weights = _weight(graph, f"{name}.weight", 9, None)
+    weights = weight(graph, f"{name}.weight", 9, None)
     channels, moments, output_bins = weights.shape[1], x.rate // bins, halved_bins(bins, causal)
     fits = x.width in (1, channels) and x.rate % (2 * bins) == 0
-    _require(fits and channels % 16 == 0 and channels <= lib.EF_MAX_FLOAT_INPUTS, f"{name} has an unsupported shape")
-    fields: dict[str, Any] = {"weights": weights, "bias": _weight(graph, f"{name}.bias", channels)}
+    require(fits and channels % 16 == 0 and channels <= lib.EF_MAX_FLOAT_INPUTS, f"{name} has an unsupported shape")
+    fields: dict[str, Any] = {"weights": weights, "bias": weight(graph, f"{name}.bias", channels)}
     fields |= {"bins": bins, "output_bins": output_bins, "channels": channels, "spread": x.width == 1}
     fields |= {"padding": 1 + causal, "lead": (moments - 1) * causal, "state_offset": state_offset}
-    return _floats(graph, "halve", "ef_halve", (channels, moments // 2 * output_bins), moments // 2, input=x, **fields)
+    return kernel(graph, "halve", "ef_halve", (channels, moments // 2 * output_bins), moments // 2, input=x, **fields)
 
 
 def halved_bins(bins: int, causal: bool) -> int:
@@ -166,29 +175,32 @@ def one_row_per_frame(graph: Graph, x: Tensor) -> Tensor:
     return Tensor(graph.call("reshape_2d", x.handle, x.width * x.rate, graph.capacity), x.width * x.rate, 1)
 
 
+@layer
 def lstm(graph: Graph, x: Tensor, name: str, *, state_offset: int) -> Tensor:
-    """One time step: each segment is one frame, and has a state. Keeps 2 x width floats of it."""
+    """One time step: each segment is one frame, with a state that position 0 resets. Keeps 2 x width floats."""
     fields = {"width": x.width, "state_offset": state_offset}
-    last = _floats(graph, "lstm_recall", "ef_lstm", (x.width, 1), 1, **fields)
+    last = kernel(graph, "lstm_recall", "ef_lstm", (x.width, 1), 1, **fields)
     gates = linear(graph, last, f"{name}.recurrent", residual=linear(graph, x, f"{name}.input"))
-    _require(gates[1:] == (4 * x.width, 1), f"{name} has an unsupported shape")
-    return _floats(graph, "lstm_cell", "ef_lstm", (x.width, 1), 1, gates=gates, **fields)
+    require(gates[1:] == (4 * x.width, 1), f"{name} has an unsupported shape")
+    return kernel(graph, "lstm_cell", "ef_lstm", (x.width, 1), 1, gates=gates, **fields)
 
 
+@layer
 def depthwise_silu(graph: Graph, x: Tensor, name: str, *, taps: int, stride: int, state_offset: int) -> Tensor:
     """Keeps (taps // 2) x width floats of state."""
     return _depthwise(graph, x, name, taps, stride, state_offset, causal=False)
 
 
+@layer
 def causal_depthwise(graph: Graph, x: Tensor, name: str, *, taps: int, state_offset: int) -> Tensor:
     """Keeps (taps - 1) x width floats of state."""
     return _depthwise(graph, x, name, taps, 1, state_offset, causal=True)
 
 
 def _depthwise(graph: Graph, x: Tensor, name: str, taps: int, stride: int, state_offset: int, causal: bool) -> Tensor:
-    _require(taps % 2 == 1 and taps <= lib.EF_MAX_TAPS, f"a convolution has {taps} taps")
-    _require(x.width % 64 == 0 and x.rate % stride == 0, f"{name} has an unsupported shape")
+    require(taps % 2 == 1 and taps <= lib.EF_MAX_TAPS, f"a convolution has {taps} taps")
+    require(x.width % 64 == 0 and x.rate % stride == 0, f"{name} has an unsupported shape")
     fields: dict[str, Any] = {"width": x.width, "taps": taps, "stride": stride, "state_offset": state_offset}
-    fields |= {"weights": _weight(graph, f"{name}.weight", taps, x.width)}
-    fields |= {"bias": _weight(graph, f"{name}.bias", x.width), "causal": causal}
-    return _floats(graph, "depthwise", "ef_depthwise", (x.width, x.rate // stride), x.rate, input=x, **fields)
+    fields |= {"weights": weight(graph, f"{name}.weight", taps, x.width)}
+    fields |= {"bias": weight(graph, f"{name}.bias", x.width), "causal": causal}
+    return kernel(graph, "depthwise", "ef_depthwise", (x.width, x.rate // stride), x.rate, input=x, **fields)

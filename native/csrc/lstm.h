@@ -1,11 +1,16 @@
-/* One time step of an LSTM, for segments of one frame. Their state is [2][width]: output, then cell. */
+/* One time step of an LSTM, for segments of one frame. Their state is [2][width]: output, then cell.
+ * At position 0 it counts as zeros. */
 #pragma once
 #include "vector.h"
 
 OPERATION(lstm_recall) {
     const ef_lstm *op = arguments;
-    FOR_MY_ROWS(row, &op->work)
-        copy_floats(op->output + (size_t)row * op->width, op->work.batch->segments[row].state + op->state_offset, op->width);
+    FOR_MY_ROWS(row, &op->work) {
+        const ef_segment *segment = &op->work.batch->segments[row];
+        float *state = segment->state + op->state_offset;
+        if (!segment->position) __builtin_memset(state, 0, 2 * op->width * sizeof(float));
+        copy_floats(op->output + (size_t)row * op->width, state, op->width);
+    }
 }
 
 INLINE floats hyperbolic_tangent(floats x) { return gated(splat(2), x + x) - 1.0f; }

@@ -87,7 +87,7 @@ class Search:
 
     def _predict(self, emitted: Sequence[tuple[SearchState, int]]) -> None:
         embeddings = self._runtime.weights["embedding"][[token for _, token in emitted]]
-        segments = [Segment(1, state=state.memory) for state, _ in emitted]
+        segments = [Segment(1, 1, state=state.memory) for state, _ in emitted]
         (predictions,) = self._runtime.run("predictor", self._build_predictor, segments, embeddings)
         for (state, _), prediction in zip(emitted, predictions.copy(), strict=True):
             state.prediction = prediction

@@ -21,7 +21,7 @@ def whole_cells(cells: int) -> int:
 
 def rotary_angles(graph: Graph, shape: Shape) -> Tensor:
     """Of each row's position. All layers share them."""
-    return layers._floats(graph, "angles", "ef_angles", (shape.depth, 1), 1, depth=shape.depth, theta=shape.theta)
+    return layers.kernel(graph, "angles", "ef_angles", (shape.depth, 1), 1, depth=shape.depth, theta=shape.theta)
 
 
 def self_attention(graph: Graph, qkv: Tensor, name: str, shape: Shape, cache: Cache, angles: Tensor | None) -> Tensor:
@@ -29,8 +29,7 @@ def self_attention(graph: Graph, qkv: Tensor, name: str, shape: Shape, cache: Ca
     fields: dict[str, Any] = {"heads": shape.heads, "stores": True, "window": shape.window, "angles": angles}
     if shape.head_norm:
         fields |= {
-            f"{part}_gain": layers._weight(graph, f"{name}.{part}_norm.weight", shape.depth)
-            for part in ("query", "key")
+            f"{part}_gain": layers.weight(graph, f"{name}.{part}_norm.weight", shape.depth) for part in ("query", "key")
         }
     return _attend(graph, qkv, shape, cache, shape.heads * shape.depth, fields)
 
@@ -47,20 +46,20 @@ def cross_attention(graph: Graph, queries: Tensor, shape: Shape, cache: Cache) -
 
 def cross_weights(graph: Graph, queries: Tensor, shape: Shape, cache: Cache, head: int) -> Tensor:
     """How one head of `cross_attention` weighs each cell."""
-    layers._require(0 <= head < shape.heads == shape.kv_heads, f"it has no alignment head {head}")
+    layers.require(0 <= head < shape.heads == shape.kv_heads, f"it has no alignment head {head}")
     return _attend(graph, queries, shape, cache, cache.cells, {"heads": shape.heads, "stores": False, "watched": head})
 
 
 def _attend(graph: Graph, x: Tensor, shape: Shape, cache: Cache, width: int, fields: dict[str, Any]) -> Tensor:
     fits = shape.depth % 32 == 0 and shape.depth <= lib.EF_MAX_HEAD_WIDTH and shape.heads % shape.kv_heads == 0
-    layers._require(fits, "its attention heads have an unsupported shape")
+    layers.require(fits, "its attention heads have an unsupported shape")
     wanted = (fields["heads"] + 2 * shape.kv_heads * fields["stores"]) * shape.depth
-    layers._require(x[1:] == (wanted, 1), "its attention does not match its projections")
+    layers.require(x[1:] == (wanted, 1), "its attention does not match its projections")
     floats = cache.cells * shape.depth + 8 * (cache.cells + 96)
     fields = {"watched": -1, "kv_heads": shape.kv_heads, "depth": shape.depth, "epsilon": shape.epsilon} | fields
     fields |= {"cells": cache.cells, "state_offset": cache.offset}
     fields |= {"scratch": graph.runtime.scratch(floats), "scratch_floats": floats}
-    return layers._floats(graph, "cached_attention", "ef_cached_attention", (width, 1), 1, input=x, **fields)
+    return layers.kernel(graph, "cached_attention", "ef_cached_attention", (width, 1), 1, input=x, **fields)
 
 
 def unfold(graph: Graph, x: Tensor, *, taps: int, stride: int, before: int, state_offset: int = 0) -> Tensor:
@@ -68,9 +67,9 @@ def unfold(graph: Graph, x: Tensor, *, taps: int, stride: int, before: int, stat
 
     Rows outside a segment are zeros. A segment with a slot keeps `before` x width floats there, from its commit.
     """
-    layers._require(x.width % 16 == 0 and x.rate % stride == 0, "a convolution has an unsupported shape")
+    layers.require(x.width % 16 == 0 and x.rate % stride == 0, "a convolution has an unsupported shape")
     width = taps * x.width + -(taps * x.width) % 64
     fields = {"width": x.width, "output_width": width, "taps": taps, "stride": stride, "before": before}
-    return layers._floats(
+    return layers.kernel(
         graph, "unfold", "ef_unfold", (width, x.rate // stride), x.rate, input=x, state_offset=state_offset, **fields
     )

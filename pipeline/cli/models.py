@@ -3,7 +3,7 @@
 import argparse
 import difflib
 
-from earful.native import catalog, kernels
+from earful.native import catalog
 from earful.native.cpu import thread_count
 from earful.native.vocabulary import letters
 from earful.pipeline.cli.common import complain, load_service
@@ -35,7 +35,7 @@ async def _hear_sample(service: Service, pace: Pace) -> float:
 
 
 async def run(arguments: argparse.Namespace) -> int:
-    chosen = kernels.choose()
+    chosen = catalog.kernels_for(arguments.device)
     arguments.model = arguments.name or arguments.model
     if arguments.action == "download":
         async with load_service(arguments):

@@ -1,0 +1,81 @@
+"""The devices that this build of ggml can see, and the choice among them."""
+
+import atexit
+import logging
+import os
+import re
+from functools import cache
+from typing import Any, NamedTuple
+
+from earful.native import ggml
+from earful.native.errors import OptionError
+
+log = logging.getLogger("earful")
+
+REGISTRIES = {"cuda": "CUDA", "metal": "MTL", "vulkan": "Vulkan"}  # ggml's names, in the order that `auto` tries them
+GPU_TYPES = (1, 2)  # dedicated, integrated
+SOFTWARE = ("llvmpipe", "swiftshader")  # Vulkan on the CPU, which is far slower than our kernels
+LOG_LEVELS = {3: logging.WARNING, 4: logging.ERROR}
+
+
+class Device(NamedTuple):
+    kind: str
+    number: int
+    description: str
+    handle: Any
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.number}"
+
+
+def choose(name: str) -> Device | None:
+    """None is the CPU."""
+    if not (parts := re.fullmatch(rf"auto|cpu|({'|'.join(REGISTRIES)})(?::([0-9]{{1,3}}))?", str(name))):
+        raise OptionError(f"{name!r} is not a device: use auto, cpu, {', '.join(REGISTRIES)}, or a number as in cuda:1")
+    if name == "cpu":
+        return None
+    if name == "auto":
+        return next((gpu for gpu in gpus() if not gpu.description.lower().startswith(SOFTWARE)), None)
+    kind, number = parts[1], int(parts[2] or 0)
+    found = [gpu for gpu in gpus() if gpu.kind == kind]
+    if number < len(found):
+        return found[number]
+    if found:
+        cure = "use " + " or ".join(f"{gpu} ({gpu.description})" for gpu in found)
+    elif ggml.lib.ggml_backend_reg_by_name(REGISTRIES[kind].encode()):
+        cure = "ggml finds no such GPU, so check its driver and that it is visible to this process, or use --device cpu"
+    else:
+        cure = f"ggml was built without it, or its driver does not start. To build it: {install_command(kind)}"
+    raise OptionError(f"the device {name!r} is not available: {cure}")
+
+
+def install_command(kind: str) -> str:
+    flags = f"-DGGML_{kind.upper()}=ON" + " -DGGML_CUDA_GRAPHS=ON -DGGML_CUDA_NCCL=OFF" * (kind == "cuda")
+    options = "--force-reinstall --no-deps --no-cache-dir --no-binary ggml-python"
+    return f'CMAKE_ARGS="{flags}" pip install {options} ggml-python=={ggml.VERSION}'
+
+
+@cache
+def gpus() -> list[Device]:
+    """A back end registers itself with ggml, and starts its driver, when it is first asked for."""
+    ggml.lib.ggml_log_set(_logger(), ggml.ffi.NULL)
+    atexit.register(ggml.lib.ggml_log_set, ggml.ffi.NULL, ggml.ffi.NULL)
+    # ggml would sum cuBLAS products in 16 bits, which can overflow, and then spend a pass on widening them.
+    if "GGML_CUDA_FORCE_CUBLAS_COMPUTE_16F" not in os.environ:
+        os.environ.setdefault("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F", "1")
+    found = []
+    for kind, name in REGISTRIES.items():
+        registry = ggml.lib.ggml_backend_reg_by_name(name.encode())
+        for number in range(ggml.lib.ggml_backend_reg_dev_count(registry) if registry else 0):
+            handle = ggml.lib.ggml_backend_reg_dev_get(registry, number)
+            if ggml.lib.ggml_backend_dev_type(handle) in GPU_TYPES:
+                found.append(Device(kind, number, ggml.text(ggml.lib.ggml_backend_dev_description(handle)), handle))
+    return found
+
+
+@cache
+def _logger() -> Any:
+    def forward(level: int, message: Any, _: Any) -> None:
+        log.log(LOG_LEVELS.get(level, logging.DEBUG), "%s", ggml.text(message).rstrip())
+
+    return ggml.ffi.callback("void(int, const char *, void *)", forward)
