@@ -1,0 +1,102 @@
+"""Runs Whisper over whole turns, and live over a window of the latest audio with its text forced."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from earful.native.graph import Runtime
+from earful.native.mels import whisper_mels
+from earful.native.model import Cadence, Choices, Sliced, Step, Token
+from earful.native.vocabulary import ByteVocabulary
+from earful.native.whisper import silence
+from earful.native.whisper.alignment import loud_frames
+from earful.native.whisper.config import FRAMES_A_SECOND, MELS_PER_FRAME, WINDOW, Config
+from earful.native.whisper.transcriber import Clip, Transcriber
+from earful.native.whisper.window import CONTEXT, Window
+
+STEP_FRAMES = 24  # a step encodes its whole context, so shorter ones would only fill the CPU
+SPLIT_FRAMES = 5 * FRAMES_A_SECOND
+SKIPPED = 60  # frames of sound with no text, before the model is asked again
+
+
+class Whisper:
+    decoder = "language_model"
+    token_lag = padding = 0
+    open_frames = CONTEXT
+    batch_steps = 4  # each holds a slot while it runs
+    incremental = False
+    skips_fragments = True
+
+    def __init__(self, config: Config, tokenizer: str, runtime: Runtime) -> None:
+        self.config, self.runtime = config, runtime
+        self.mel = whisper_mels(config.num_mel_bins)
+        self.vocabulary = ByteVocabulary(tokenizer, config.eos_token_id)
+        self.frame_samples = MELS_PER_FRAME * self.mel.hop
+        self.transcriber = Transcriber(config, self.vocabulary, runtime)
+        self._languages = config.languages
+        self.offers: Mapping[str, Collection[object]] = {"language": ["auto", *(self._languages or ["en"])]}
+
+    def cadence(self, choices: Choices) -> Cadence:
+        return Cadence(STEP_FRAMES * self.frame_samples)
+
+    def open_state(self) -> Window:
+        return Window(self.vocabulary, self.config.num_mel_bins)
+
+    def close_state(self, state: Window) -> None:
+        """A window holds nothing to give back."""
+
+    def encode(self, steps: Sequence[Step]) -> Sliced[list[list[Token]]]:
+        """All the tokens of each step's turn, or of its stretch's last seconds."""
+        clips = [self._clips(step) for step in steps]
+        yield from self._transcribe([clip for some in clips for clip in some])
+        extras = [[] if step.state else _skipped(some) for step, some in zip(steps, clips, strict=True)]
+        yield from self._transcribe([clip for some in extras for clip in some])
+        return [
+            step.state.update(step.features, *some) if step.state else _joined(some + more)
+            for step, some, more in zip(steps, clips, extras, strict=True)
+        ]
+
+    def _clips(self, step: Step) -> list[Clip]:
+        language = self._languages.get(step.choices.language or "auto")
+        if step.state:
+            return [step.state.clip(step.features, language)]
+        return _split(Clip(step.features, 0, language))
+
+    def _transcribe(self, clips: Sequence[Clip]) -> Sliced[None]:
+        """Steady noise needs no pass."""
+        changes = {clip: silence.change(clip.mels) for clip in clips}
+        if heard := [clip for clip in clips if clip.prefix or changes[clip] >= silence.STEADY]:
+            yield from self.transcriber.run(heard)
+        for clip in heard:
+            if not clip.prefix and silence.is_invented(clip.tokens, clip.no_speech, changes[clip]):
+                clip.tokens = []
+
+
+def _part(clip: Clip, start: int, end: int) -> Clip:
+    return Clip(clip.mels[start * MELS_PER_FRAME : end * MELS_PER_FRAME], clip.first + start, clip.language)
+
+
+def _split(clip: Clip) -> list[Clip]:
+    """A turn of the longest length can go on into its closing pause. It is cut where it is quietest."""
+    if clip.frames <= WINDOW:
+        return [clip]
+    levels = _part(clip, WINDOW - SPLIT_FRAMES, WINDOW).mels.reshape(SPLIT_FRAMES, -1).max(axis=1)
+    cut = WINDOW - SPLIT_FRAMES + 5 + int(np.convolve(levels, np.ones(10), "valid").argmin())
+    return [_part(clip, 0, cut), *_split(_part(clip, cut, clip.frames))]
+
+
+def _skipped(clips: Sequence[Clip]) -> list[Clip]:
+    """What may be speech before a clip's text or after it. The model can start late, and stop early."""
+    parts = []
+    for clip in clips:
+        if tokens := clip.tokens:
+            start, end = tokens[0].frame - clip.first, tokens[-1].frame + tokens[-1].duration - clip.first
+            loud = loud_frames(clip.mels)
+            for first, last in ((0, start), (end, clip.frames)):
+                if ((loud >= first) & (loud < last)).sum() >= SKIPPED:
+                    parts.append(_part(clip, first, last))
+    return [part for part in parts if silence.change(part.mels) >= silence.LIVELY]
+
+
+def _joined(clips: Sequence[Clip]) -> list[Token]:
+    return sorted((token for clip in clips for token in clip.tokens), key=lambda token: token.frame)

@@ -1,0 +1,111 @@
+"""One pass over each of a batch of clips: the encoder, the language, then greedy text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from earful.native.arrays import Floats
+from earful.native.graph import Runtime, Segment
+from earful.native.model import Sliced, Token
+from earful.native.transformer import Head, Stack
+from earful.native.transformer.greedy import Generation, Greedy
+from earful.native.vocabulary import ByteVocabulary
+from earful.native.whisper.alignment import token_spans
+from earful.native.whisper.config import FRAMES_A_SECOND, MELS_PER_FRAME, WINDOW, Config
+from earful.native.whisper.encoder import Encoder, input_rows
+
+LIKELY_RATE, HIGHEST_RATE = 6, 40  # tokens a second; some scripts take three for each letter
+SPARE_TOKENS = 8
+
+
+@dataclass(eq=False)
+class Clip:
+    """At most 30 s, which the encoder hears within `context` frames. A pass fills in the rest."""
+
+    mels: Floats
+    first: int = 0  # its place in the turn or the stretch, in frames
+    language: int | None = None  # its token
+    context: int = WINDOW
+    prefix: Sequence[Token] = ()
+    draft: Sequence[Token] = ()
+    no_speech: float = 0.0  # the model's own probability
+    tokens: list[Token] = field(default_factory=list)  # the prefix's too, timed from frame 0 of the turn or stretch
+    attention: list[Floats] = field(default_factory=list)  # [heads, frames], for each row from the first on
+
+    @property
+    def frames(self) -> int:
+        return -(-len(self.mels) // MELS_PER_FRAME)
+
+
+class Transcriber:
+    def __init__(self, config: Config, vocabulary: ByteVocabulary, runtime: Runtime) -> None:
+        self.encoder = Encoder(config, runtime)
+        self.decoder = Stack(runtime, "decoder", config.decoder)
+        self.head = Head(runtime, "head", config.vocab_size)
+        self.pool = runtime.pool(self.decoder.state_floats)
+        self._positions, self._watched = runtime.weights["decoder.positions"], config.alignment_heads
+        self._languages = list(config.languages.values())
+        self._start, self._end = vocabulary.token("<|startoftranscript|>"), vocabulary.blank
+        self._task, self._untimed = vocabulary.token("<|transcribe|>"), vocabulary.token("<|notimestamps|>")
+        self._no_speech = self._untimed - 1  # its name varies
+        self._banned = {*(config.decoding.suppress_tokens or ()), *range(self._end + 1, config.vocab_size)}
+        self._banned_first = config.decoding.begin_suppress_tokens or ()
+
+    def run(self, clips: Sequence[Clip]) -> Sliced[None]:
+        slots = [self.pool.take() for _ in clips]
+        try:
+            for clip, slot in zip(clips, slots, strict=True):
+                encoded = yield from self.encoder.run(input_rows(clip.mels, clip.context))
+                yield
+                yield from self.decoder.remember(encoded, [Segment(clip.context, state=slot)])
+            forward = partial(self.forward, {id(slot): clip for clip, slot in zip(clips, slots, strict=True)})
+            starts = self.head.embed([self._start] * len(clips))
+            logits = self.head.logits((yield from forward(starts, [Segment(1, 0, 1, slot) for slot in slots])))
+            generations = [self._begin(*each) for each in zip(clips, slots, logits, strict=True)]
+            yield from Greedy(forward, self.head, [self._end], self._banned, self._banned_first).run(generations)
+        finally:
+            for slot in slots:
+                self.pool.give(slot)
+        for clip, generation in zip(clips, generations, strict=True):
+            clip.tokens = _timed(clip, generation)
+
+    def forward(self, clips: dict[int, Clip], rows: Floats, segments: Sequence[Segment]) -> Sliced[Floats]:
+        """The decoder's pass, which also keeps the attention of each slot's clip."""
+        places = np.concatenate([np.arange(each.position, each.position + each.frames) for each in segments])
+        crossing = [each._replace(chunk=clips[id(each.state)].context) for each in segments]
+        hidden, weights = yield from self.decoder.align(rows + self._positions[places], crossing, self._watched)
+        first = 0
+        for segment in segments:
+            clip = clips[id(segment.state)]
+            own = weights[:, first : first + segment.frames, : clip.frames]
+            clip.attention[segment.position :] = own.transpose(1, 0, 2).copy()
+            first += segment.frames
+        return hidden
+
+    def _begin(self, clip: Clip, slot: object, logits: Floats) -> Generation:
+        """The first logits tell the language, and whether there is speech."""
+        shares = np.exp(logits - logits.max(), dtype=np.float64)
+        clip.no_speech = float(shares[self._no_speech] / shares.sum())
+        if self._languages and clip.language is None:
+            clip.language = self._languages[logits[self._languages].argmax()]
+        prompt = [self._untimed] if clip.language is None else [clip.language, self._task, self._untimed]
+        likely, most = (SPARE_TOKENS + rate * clip.frames // FRAMES_A_SECOND for rate in (LIKELY_RATE, HIGHEST_RATE))
+        most = min(most, len(self._positions) - 1 - len(prompt))
+        prefix, draft = ([each.token for each in some] for some in (clip.prefix, clip.draft))
+        return Generation(slot, 1, self.head.embed(prompt), likely, most, prefix, draft)
+
+
+def _timed(clip: Clip, generation: Generation) -> list[Token]:
+    tokens = [*generation.prefix, *generation.tokens]
+    probabilities = [*(each.probability for each in clip.prefix), *generation.probabilities]
+    if not generation.tokens and len(clip.attention) < len(generation.prompt) + len(tokens):
+        return list(clip.prefix)  # it left no room to write, so no pass ran
+    rows = clip.attention[len(generation.prompt) - 1 :][: len(tokens) + 2]
+    rows += rows[-1:] * (len(tokens) + 2 - len(rows))  # a text that was cut short has no row for its end
+    spans = token_spans(rows, clip.mels)
+    return [
+        Token(token, clip.first + frame, length, probability)
+        for token, (frame, length), probability in zip(tokens, spans, probabilities, strict=True)
+    ]
