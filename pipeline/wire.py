@@ -70,7 +70,7 @@ Notice = Progress | Attached | Ping | Refused
 class Bookmark(msgspec.Struct, frozen=True):
     """How far a client has come: the query of a resume. With `finalised`, it allows a restart."""
 
-    resume: str
+    resume: Annotated[str, msgspec.Meta(max_length=200)]
     seq: Seq
     finalised: Count | None = None
     flushed: Count = 0

@@ -45,3 +45,23 @@ def test_updates_keep_their_order(plan, needs_words):
         assert not (update.kind == "stop" and shown), "an interim text is left on show"
     if needs_words:
         assert "start stop" not in kinds
+
+
+def test_a_restart_withdraws_an_early_final_and_the_speaker_goes_on():
+    speech = Speech(needs_words=True)
+    events = [
+        SpeechStart(turn=0, start=0),
+        EarlyFinal(turn=0, text="yes", audio=0),
+        Final(turn=0, text="", start=0, end=0, words=(), reason="restart", revised=True),
+        SpeechStart(turn=1, start=0),
+        Partial(turn=1, append="yes", words=(), tentative=" please", audio=0),
+        Final(turn=1, text="yes please", start=0, end=0, words=(), reason="silence", revised=False),
+    ]
+    assert [update[:2] for event in events for update in speech.hear(event)] == [
+        ("start", ""),
+        ("early", "yes"),
+        ("resumed", "yes"),
+        ("interim", "yes please"),
+        ("final", "yes please"),
+        ("stop", ""),
+    ]

@@ -1,6 +1,8 @@
 """The two halves of exactly-once delivery against each other, and the read-ahead ring, with no sockets."""
 
 from collections import deque
+from contextlib import suppress
+from itertools import count
 
 import msgspec
 import numpy as np
@@ -8,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from earful import End, Final, Flushed, Ready, ResumeError, SpeechStart
+from earful import End, Final, Flushed, Partial, Ready, ResumeError, SpeechStart
 from earful.pipeline.client.journal import Journal
 from earful.pipeline.server.backlog import Backlog
 from earful.pipeline.server.errors import BadMessageError
-from earful.pipeline.server.ledger import WINDOW_SECONDS, Ledger
+from earful.pipeline.server.ledger import WINDOW_SECONDS, Ledger, lineage
 from earful.pipeline.wire import Ack, Bookmark, EndAudio, Flush
 from earful.stages.messages import Cut
 
@@ -20,42 +22,106 @@ RATE = 4  # so that the window fills
 READY = Ready(stream="a", model="m")
 
 
+class Copy:
+    """A stream on one replica. Its "recogniser" writes out the samples of each turn, and takes zeros for silence."""
+
+    def __init__(self, ledger):
+        self.ledger, self.backlog, self.heard, self.turn = ledger, deque(), [], 0
+        self.made = deque()  # events on their way to the ledger, which the mark of a silence may overtake
+
+    def recognise(self):
+        if not self.backlog:
+            return
+        ledger, item = self.ledger, self.backlog.popleft()
+        now = ledger.taken - ledger.origin
+        if isinstance(item, int):
+            ledger.taken += 1
+            if item and not self.heard:
+                self.made.append((SpeechStart(turn=self.turn, start=now / RATE), 0))
+            if item:
+                self.heard.append(item)
+                partial = Partial(turn=self.turn, append=f" {item}", words=(), tentative="", audio=now / RATE)
+                return self.made.append((partial, 0))
+        if self.heard:
+            text = " ".join(map(str, self.heard))
+            final = Final(turn=self.turn, text=text, start=0, end=now / RATE, words=(), reason="flush", revised=False)
+            self.made.append((final, now))
+            self.heard, self.turn = [], self.turn + 1
+        if not isinstance(item, int):
+            self.made.append((Flushed(audio=now / RATE) if isinstance(item, Flush) else End(audio=now / RATE), 0))
+        elif not any(isinstance(event, Final) for event, _ in self.made):
+            ledger.finalise(now + 1)
+
+    def record(self):
+        if self.made:
+            event, mark = self.made.popleft()
+            self.ledger.finalise(mark)
+            self.ledger.add(event)
+
+
 class World:
-    """Samples are their own numbers, and the "recogniser" writes out those of each turn."""
+    """A client, and replicas behind a balancer. Each sample of speech is its own number, from 1."""
 
     def __init__(self):
-        self.journal, self.ledger = Journal(2), None
-        self.events, self.turns, self.open = [], [], []
+        self.journal, self.replicas, self.chosen = Journal(2), [{}, {}, {}], 0
+        self.events, self.turns, self.commands, self.marks = [], [[]], [], []
+        self.ids = map(str, count())
         self.cut()
 
-    def write(self, count):
-        samples = range(self.journal.written, self.journal.written + count)
+    def write(self, length):
+        samples = range(self.journal.written + 1, self.journal.written + 1 + length)
         self.journal.write(np.array(samples, "<u2").tobytes())
-        self.open += samples
+        self.turns[-1] += samples
+
+    def pause(self):
+        self.journal.write(bytes(4))
+        self.turns.append([])
 
     def flush(self, kind=Flush):
         self.journal.command(kind)
-        self.turns.append(self.open)
-        self.open = []
+        self.commands.append(self.journal.written)
+        self.turns.append([])
 
     def cut(self):
         self.journal.detach()
-        self.up, self.down, self.connected = deque(), deque(), False
+        self.up, self.down, self.copy = deque(), deque(), None
 
     def crash(self):
         self.cut()
-        self.ledger = None
+        self.replicas[self.chosen].clear()
+
+    def move(self):
+        """The replica that is left keeps its copy."""
+        self.cut()
+        self.chosen = (self.chosen + 1) % len(self.replicas)
+
+    def move_back(self):
+        self.cut()
+        self.chosen = (self.chosen - 1) % len(self.replicas)
+
+    def arrive_late(self):
+        """A connection that the client gave up long ago reaches a replica only now."""
+        if self.marks:
+            self.cut()
+            with suppress(ResumeError):
+                self.find(self.marks.pop(0))
+
+    def find(self, mark):
+        streams = self.replicas[self.chosen]
+        copy = streams.get(lineage(mark.resume)) if mark else None
+        if not copy or copy.ledger.is_stale(mark):
+            ready = Ready(stream=next(self.ids), model="m")
+            copy = Copy(Ledger.restarted(ready, RATE, mark) if mark else Ledger.opened(ready, RATE))
+            streams[lineage(copy.ledger.stream)] = copy
+        return copy
 
     def connect(self):
-        if self.connected or self.journal.complete:
+        if self.copy or self.journal.complete:
             return
-        mark = self.journal.bookmark()
-        if not mark or not self.ledger or mark.resume != self.ledger.stream:
-            ready = Ready(stream=str(id(self.up)) + str(len(self.events)) + repr(self.ledger), model="m")
-            self.ledger = Ledger.restarted(ready, RATE, mark) if mark else Ledger.opened(ready, RATE)
-            self.backlog, self.heard, self.turn = deque(), [], 0
-        self.down.append(msgspec.json.encode(self.ledger.attach(mark.seq if mark else -1, 60)))
-        self.connected = True
+        if mark := self.journal.bookmark():
+            self.marks.append(mark)
+        self.copy = self.find(mark)
+        self.down.append(msgspec.json.encode(self.copy.ledger.attach(mark.seq if mark else -1, 60)))
 
     def client_sends(self):
         if (frame := self.journal.next_frame()) is not None:
@@ -66,56 +132,65 @@ class World:
             self.events.append(event)
 
     def server_sends(self):
-        if self.connected and self.ledger.has_news():
-            self.down.append(self.ledger.next_message())
+        if self.copy and self.copy.ledger.has_news():
+            self.down.append(self.copy.ledger.next_message())
 
     def server_receives(self):
-        match frame := self.up.popleft() if self.up else None:
+        if not self.up:
+            return
+        ledger = self.copy.ledger
+        match frame := self.up.popleft():
             case bytes():
-                self.ledger.received += len(frame) // 2
-                self.backlog.append(np.frombuffer(frame, "<u2").tolist())
-                assert self.ledger.received - self.ledger.taken <= WINDOW_SECONDS * RATE
-            case Flush(n) | EndAudio(n) if self.ledger.is_new(n):
-                self.ledger.count_command(isinstance(frame, Flush))
-                self.backlog.append(frame)
+                ledger.received += len(frame) // 2
+                self.copy.backlog += np.frombuffer(frame, "<u2").tolist()
+                assert ledger.received - ledger.taken <= WINDOW_SECONDS * RATE
+            case Flush(n) | EndAudio(n) if ledger.is_new(n):
+                ledger.count_command(isinstance(frame, Flush))
+                self.copy.backlog.append(frame)
             case Ack(seq):
-                self.ledger.acknowledge(seq)
+                ledger.acknowledge(seq)
 
     def recognise(self):
-        if not self.ledger or not self.backlog:
-            return
-        ledger, item = self.ledger, self.backlog.popleft()
-        now = (ledger.taken - ledger.origin) / RATE
-        if isinstance(item, list):
-            if not self.heard:
-                ledger.add(SpeechStart(turn=self.turn, start=now))
-            self.heard += item
-            ledger.taken += len(item)
-            return
-        if self.heard:
-            ledger.finalise(ledger.taken - ledger.origin)
-            text = " ".join(map(str, self.heard))
-            ledger.add(Final(turn=self.turn, text=text, start=0, end=now, words=(), reason="flush", revised=False))
-            self.heard, self.turn = [], self.turn + 1
-        ledger.add(Flushed(audio=now) if isinstance(item, Flush) else End(audio=now))
+        """Stale copies work on too."""
+        for streams in self.replicas:
+            for copy in streams.values():
+                copy.recognise()
+
+    def record(self):
+        for streams in self.replicas:
+            for copy in streams.values():
+                copy.record()
 
     def round(self):
         for step in STEPS:
             getattr(self, step)()
 
+    def hurry(self):
+        """The ledger hears of no event meanwhile."""
+        for step in STEPS * 8:
+            if step != "record":
+                getattr(self, step)()
 
-STEPS = ["connect", "client_sends", "server_receives", "recognise", "server_sends", "client_receives"]
-ACTIONS = st.sampled_from([*STEPS, *["round"] * 8, "flush", "flush", "cut", "cut", "crash", 1, 7, 50])
+    def run(self):
+        for _ in range(8):
+            self.round()
 
 
+STEPS = ["connect", "client_sends", "server_receives", "recognise", "record", "server_sends", "client_receives"]
+LOSSES = ["crash", "move", "move_back", "arrive_late"]
+INPUT = ["flush", "flush", "pause", "pause", 1, 1, 3, 7, 50]
+ACTIONS = [*STEPS, *["round", "run"] * 4, "hurry", "hurry", "cut", "cut", *INPUT]
+
+
+@pytest.mark.parametrize("losses", [[], LOSSES], ids=["one server", "lost replicas"])
 @settings(max_examples=300)
-@given(st.lists(ACTIONS, min_size=40, max_size=150))
-def test_any_order_of_cuts_and_crashes_delivers_everything_once(actions):
+@given(st.randoms(use_true_random=True))
+def test_any_order_of_cuts_and_losses_delivers_everything_once(losses, random):
     world = World()
-    for action in actions:
+    for action in random.choices(ACTIONS + losses, k=random.randrange(150)):
         world.write(action) if isinstance(action, int) else getattr(world, action)()
     world.flush(EndAudio)
-    for _ in range(2000):
+    for _ in range(5000):
         if not world.journal.complete:
             world.round()
     events, kinds = world.events, [event.type for event in world.events]
@@ -124,9 +199,29 @@ def test_any_order_of_cuts_and_crashes_delivers_everything_once(actions):
     finals = [event for event in events if event.type == "final"]
     assert [list(map(int, final.text.split())) for final in finals if final.text] == [t for t in world.turns if t]
     assert [final.turn for final in finals] == list(range(kinds.count("speech_start")))
-    answered = [event.audio * RATE for event in events if event.type in ("flushed", "end")]
-    assert answered == np.cumsum([len(turn) for turn in world.turns]).tolist()
-    assert "crash" in actions or "error" not in kinds
+    assert [event.audio * RATE for event in events if event.type in ("flushed", "end")] == world.commands
+    assert losses or "error" not in kinds
+    appends = {}  # of open turns
+    for event in events:
+        if event.type == "speech_start":
+            appends[event.turn] = ""
+        elif event.type == "partial":
+            appends[event.turn] += event.append
+        elif event.type == "final":
+            sent = appends.pop(event.turn)
+            assert event.text == ("" if event.reason == "restart" else sent.strip())
+    assert {lineage(mark.resume) for mark in world.marks} <= {lineage(world.journal.stream)}
+
+
+def test_a_late_connection_cannot_displace_the_stream_that_went_on():
+    old = Bookmark("first", seq=4, finalised=0)
+    ledger = Ledger.restarted(READY, RATE, old)
+    assert lineage(ledger.stream) == "first" != ledger.stream
+    assert ledger.is_stale(old)  # its client has not heard of it yet
+    ledger.attach(5, 60)
+    assert not ledger.is_stale(Bookmark(ledger.stream, seq=5))
+    with pytest.raises(ResumeError, match="acknowledged"):
+        ledger.is_stale(old)
 
 
 def test_a_repeated_command_is_ignored_and_a_skipped_one_refused():

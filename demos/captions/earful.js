@@ -179,8 +179,10 @@ class Stream {
     if (performance.now() - this.#brokenAt >= this.#patience * 1000) {
       return this.#finish(refusal ?? { code: "cannot_resume", message: `the server was unreachable for ${this.#patience} s` });
     }
-    const backoff = Math.min(LONGEST_BACKOFF_MS, 50 * 2 ** this.#attempts++) * (0.5 + Math.random() / 2);
-    this.#after(refusal ? refusal.retry_after * 1000 : backoff, () => this.#open());
+    const backoff = Math.min(LONGEST_BACKOFF_MS, 50 * 2 ** this.#attempts++);
+    // Behind a load balancer, the next try may find a server with room.
+    const asked = refusal && backoff === LONGEST_BACKOFF_MS ? refusal.retry_after * 1000 : 0;
+    this.#after(asked + backoff * (0.5 + Math.random() / 2), () => this.#open());
     this.#setState("reconnecting");
   }
 

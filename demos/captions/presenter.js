@@ -167,6 +167,7 @@ async function caption(source, isMicrophone) {
 /** Turns events into lines. Their ids rise through every run and every visit, which orders them for the audience. */
 async function read(stream, gauges) {
   const [firstId, origin, open] = [Date.now(), clock, new Map()];
+  const restarted = []; // lines whose speech will come again: its new turn takes the line, so nothing is read out twice
   const timed = (words) => words.map((word) => ({ ...word, start: origin + word.start, end: origin + word.end }));
   const show = (line, changes) => {
     Object.assign(line, changes);
@@ -178,16 +179,20 @@ async function read(stream, gauges) {
       gauges.see(event);
       clock = Math.max(clock, origin + (event.audio ?? event.end ?? 0));
       if (event.type === "speech_start") {
-        open.set(event.turn, { id: firstId + event.turn, start: origin + event.start, text: "", words: [] });
+        open.set(event.turn, { id: restarted.shift()?.id ?? firstId + event.turn, start: origin + event.start, text: "", words: [] });
       } else if (event.type === "partial") {
         show(line, { text: line.text + event.append, tentative: event.tentative, words: [...line.words, ...timed(event.words)] });
+      } else if (event.reason === "restart") {
+        show(line, { text: "", tentative: line.text + (line.tentative ?? ""), words: [] });
+        restarted.push(line);
+        open.delete(event.turn);
       } else if (event.type === "final") {
         show(line, { text: event.text, tentative: "", words: timed(event.words), done: true });
         open.delete(event.turn);
       }
     }
   } finally {
-    for (const line of open.values()) show(line, { tentative: "", done: true });
+    for (const line of [...restarted, ...open.values()]) show(line, { tentative: "", done: true });
   }
 }
 

@@ -31,7 +31,7 @@ class Speech:
 
     @property
     def between_turns(self) -> bool:
-        """The length cap ended a turn, and the speaker may or may not be going on."""
+        """The length cap or a restart ended a turn, and the speaker may or may not be going on."""
         return self.speaking and not self._settled
 
     def hear(self, event: Event) -> Iterator[Update]:
@@ -82,5 +82,8 @@ class Speech:
             yield from self._start(final)
             self._shown, self._answered = "", final.reason == "flush"
             yield Update("final", final.text, final)
-        if final.reason != "length" and not self._settled:
+        elif final.turn == self._offered:
+            self._offered = None
+            yield Update("resumed", self._shown, final)
+        if final.reason not in ("length", "restart") and not self._settled:
             yield from self.stop(final)

@@ -160,7 +160,7 @@ class RemoteStream:
             except InvalidURI as error:
                 raise OptionError("the server's URL must be like ws://localhost:8765") from error
             except InvalidStatus as error:
-                problem = _denial(error)
+                problem = _denial(error, known=bool(self.id))
                 if not isinstance(problem, BusyError) or not self.id:
                     raise problem from None
             except BusyError as error:
@@ -179,7 +179,9 @@ class RemoteStream:
             left = broke_at + self._patience - time.monotonic()
             if left <= 0:
                 raise ResumeError(f"no connection to {self._url} for {self._patience:g} s ({problem})") from problem
-            await anyio.sleep(min(left, getattr(problem, "retry_after", 0) + delay * random.uniform(0.5, 1)))
+            # Behind a load balancer, the next try may find a server with room.
+            asked = getattr(problem, "retry_after", 0) if delay >= LONGEST_DELAY else 0
+            await anyio.sleep(min(left, asked + delay * random.uniform(0.5, 1)))
             delay = min(LONGEST_DELAY, max(FIRST_DELAY, 2 * delay))
 
     async def _converse(self) -> None:
@@ -242,14 +244,16 @@ def _rebuilt(error: Error | Refused) -> EarfulError:
     return rebuilt
 
 
-def _denial(error: InvalidStatus) -> EarfulError:
-    """A proxy in front of a server that is restarting answers 502 or 503."""
+def _denial(error: InvalidStatus, *, known: bool) -> EarfulError:
+    """A proxy with no live server may answer with any status. If the URL is `known` to be right, that will pass."""
     response = error.response
+    passing = response.status_code in (429, 502, 503, 504)
     try:
         refusal = msgspec.json.decode(response.body, type=dict[str, Refused])["error"]
     except (msgspec.DecodeError, KeyError):
-        refusal = Refused(ResumeError.code, f"the server answered HTTP {response.status_code}: check the URL")
-    passing = response.status_code in (429, 502, 503, 504)
+        passing |= known
+        advice = "" if passing else ": check the URL"
+        refusal = Refused(ResumeError.code, f"the server answered HTTP {response.status_code}{advice}")
     return _rebuilt(msgspec.structs.replace(refusal, retry_after=1.0 if passing else None))
 
 

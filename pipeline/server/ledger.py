@@ -15,6 +15,11 @@ MOST_OPEN_TURNS = 8
 TIME_FIELDS = ("start", "end", "audio")
 
 
+def lineage(stream: str) -> str:
+    """The part of an id that a restart keeps, by which a server knows its own stale copy of the stream."""
+    return stream.partition(".")[0]
+
+
 class Ledger:
     """Counts what has come in, and keeps what has gone out until it is acknowledged.
 
@@ -47,6 +52,7 @@ class Ledger:
             raise ResumeError("the stream is unknown here, or has expired: send `finalised` to restart it")
         if not 0 <= mark.turns - mark.finals <= MOST_OPEN_TURNS:
             raise ResumeError(f"{mark.turns} turns cannot have had {mark.finals} finals")
+        ready = msgspec.structs.replace(ready, stream=f"{lineage(mark.resume)}.{ready.stream}")
         ledger = cls(ready, sample_rate, mark.finalised)
         ledger._restarted, ledger.commands, ledger._turns_before = True, mark.flushed, mark.turns
         ledger._first = ledger._cursor = mark.seq + 1
@@ -66,6 +72,12 @@ class Ledger:
     @property
     def all_sent(self) -> bool:
         return self._cursor == self._first + len(self._kept)
+
+    def is_stale(self, mark: Bookmark) -> bool:
+        """For a bookmark of this lineage: whether the stream has gone on elsewhere, so that this copy is of no use."""
+        if mark.seq + 1 < self._first:  # a connection that was given up, and came late
+            raise ResumeError(f"cannot go on after event {mark.seq}: event {self._first - 1} has been acknowledged")
+        return mark.resume != self.stream
 
     def attach(self, seq: int, expiry: float) -> Attached:
         """A connection begins, for a client that has the events up to `seq`."""
@@ -102,7 +114,8 @@ class Ledger:
 
     def finalise(self, samples: int) -> None:
         """`samples` counts from the origin. Every final before it has been added, or is the next event."""
-        self.finalised = max(self.finalised, min(self.origin + samples, self.received))
+        most = self._flushes[0] if self._flushes else self.received  # a restart must repeat a flush in its place
+        self.finalised = max(self.finalised, min(self.origin + samples, most))
 
     def add(self, event: Event) -> None:
         if isinstance(event, Flushed):

@@ -15,27 +15,30 @@ from earful.pipeline.graph import STAGES
 from earful.pipeline.server.errors import BadMessageError, ShuttingDownError, close_code, error_event
 from earful.pipeline.server.frames import receive_frame, send_json
 from earful.pipeline.server.hub import Hub, hub_of
-from earful.pipeline.server.ledger import Ledger
+from earful.pipeline.server.ledger import Ledger, lineage
 from earful.pipeline.signals import Signal
 from earful.pipeline.wire import Ack, Bookmark, Control, EndAudio, Flush, KeepAlive, Ping, Pong, Refused, sample_bytes
 from earful.stages.context import Context, Inbox, Outbox
-from earful.stages.events import Final, Ready
+from earful.stages.events import Final, Ready, SpeechStart
 from earful.stages.messages import Cut, Finalised
 from earful.stages.options import parse_options
 
 log = logging.getLogger("earful")
 
 HEARTBEAT = 5.0
+STOPPED_SENDING = 1.5  # at shutdown, the idle timeout of a stream that has none
 CLEAN_CLOSES = (1000, 1001)  # the client has left on purpose, or its page was closed
 
 
 async def serve_resumable(websocket: WebSocket, values: dict[str, Any]) -> None:
     hub = hub_of(websocket)
-    streams: dict[str, ResumableStream] = websocket.app.state.resumable
+    streams: dict[str, ResumableStream] = websocket.app.state.resumable  # by lineage
     mark, outcome = None, "refused"
     try:
         mark = _pop_bookmark(values)
-        stream = streams.get(mark.resume) if mark else None
+        stream = streams.get(lineage(mark.resume)) if mark else None
+        if mark and stream and await stream.give_way(mark):
+            stream = None
         found = "resumed" if stream else "restarted"
         if not stream:
             stream = ResumableStream(hub, values)
@@ -70,12 +73,16 @@ class ResumableStream:
         self._session = hub.session(
             "stream", {**values, "idle_timeout": 0}, container=False, stages=(*STAGES, self._note_marks)
         )
+        self._session.stops_itself = True
         self._marks: dict[int, int] = {}  # by turn, for finals on their way to the ledger
         self._finalised = 0
         self._changed = Signal()
         self._connection: anyio.CancelScope | None = None
         self._life = anyio.CancelScope()
+        self._gone = anyio.Event()
         self._complete = False  # every event is in the ledger
+        self._in_speech = False
+        self._audio_at = -math.inf  # when audio last came, or left the read-ahead
         self._ping_at = math.inf
         self._pinged = False
 
@@ -94,12 +101,22 @@ class ResumableStream:
                 if mark:
                     self._hub.admission.reserve(session)
                 session.on_taken = self._note_taken
-                streams[session.id] = self
+                streams[name := lineage(self._ledger.stream)] = self
                 task_status.started(None)
                 await self._last()
-                del streams[session.id]
+                if streams.get(name) is self:
+                    del streams[name]
         except EarfulError as error:
             task_status.started(error)
+        finally:
+            self._gone.set()
+
+    async def give_way(self, mark: Bookmark) -> bool:
+        """Ends this copy if it is stale, so that it does not hold the place that its own client now needs."""
+        if stale := self._ledger.is_stale(mark):
+            self._stop()
+            await self._gone.wait()
+        return stale
 
     async def serve(self, websocket: WebSocket, seq: int) -> None:
         """Takes over from any earlier connection, which may not know yet that it is broken."""
@@ -130,18 +147,33 @@ class ResumableStream:
         try:
             with self._life:
                 async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(self._wake_at_drain)
+                    tasks.start_soon(self._hand_over)
                     tasks.start_soon(self._expire)
                     await self._record()
         except Exception:  # this runs beside every other stream, and must not take them with it
             log.exception("a resumable stream failed")
-            self._life.cancel()
-            if self._connection:
-                self._connection.cancel()
+            self._stop()
 
-    async def _wake_at_drain(self) -> None:
+    def _stop(self) -> None:
+        self._life.cancel()
+        if self._connection:
+            self._connection.cancel()
+
+    async def _hand_over(self) -> None:
+        """At shutdown, goes on until the speaker pauses: to end the turn at once would cut a word in two."""
         await self._hub.drain_begun.wait()
         self._changed.notify()
+        session, ledger, owed = self._session, self._ledger, self._ledger.received
+        patience = min(self._options.idle_timeout or STOPPED_SENDING, self._hub.settings.drain_timeout / 2)
+        while not session.ended:
+            quiet_in = self._audio_at + patience - anyio.current_time()
+            if ledger.finalised >= owed and not self._in_speech:
+                session.abort(ShuttingDownError())
+            elif quiet_in <= 0 and ledger.taken >= ledger.received:
+                session.fail(ShuttingDownError())
+            else:
+                with anyio.move_on_after(quiet_in if quiet_in > 0 else patience):
+                    await self._changed.wait()
 
     async def _expire(self) -> None:
         """No one can come back to a server that is stopping."""
@@ -155,7 +187,10 @@ class ResumableStream:
     async def _record(self) -> None:
         ledger, most = self._ledger, self._hub.settings.max_unread
         async for event in self._session:
-            if isinstance(event, Final):
+            if isinstance(event, SpeechStart):
+                self._in_speech = True
+            elif isinstance(event, Final):
+                self._in_speech = event.reason == "length"
                 self._finalise(self._marks.pop(event.turn))
             if not isinstance(event, Ready) and getattr(event, "code", None) != ShuttingDownError.code:
                 ledger.add(event)
@@ -190,6 +225,7 @@ class ResumableStream:
         self._ledger.finalise(at * self._options.sample_rate // SAMPLE_RATE)
 
     def _note_taken(self) -> None:
+        self._audio_at = anyio.current_time()
         self._ledger.taken = self._ledger.origin + self._session.backlog.taken // self._frame_bytes
         if self._ledger.has_news():
             self._changed.notify()
@@ -240,6 +276,7 @@ class ResumableStream:
                     raise BadMessageError(f"a resumable stream's frames must be at most {most} bytes")
                 await session.send(frame, whole=True)  # so that a takeover cannot split it
                 ledger.received += len(frame) // self._frame_bytes
+                self._audio_at = anyio.current_time()
                 was_quiet = self._ping_at == math.inf
                 self._await_audio()
                 if not was_quiet:
