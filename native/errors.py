@@ -54,6 +54,6 @@ class ResumeError(EarfulError):
 
 
 class DeviceMemoryError(ModelError):
-    """The device has no room for a batch or a stream. Nothing has run, and the model is still usable."""
+    """The device has no room for a batch or a stream. The model is still usable, and no stream has moved on."""
 
     code = "device_memory"

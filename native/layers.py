@@ -171,6 +171,12 @@ def halved_bins(bins: int, causal: bool) -> int:
     return (bins + 1 + causal) // 2
 
 
+def columns(graph: Graph, x: Tensor, first: int, width: int) -> Tensor:
+    require(first + width <= x.width, "a layer has too few outputs")
+    view = graph.call("view_2d", x.handle, width, graph.capacity * x.rate, 4 * x.width, 4 * first)
+    return Tensor(graph.call("cont", view), width, x.rate)
+
+
 def one_row_per_frame(graph: Graph, x: Tensor) -> Tensor:
     return Tensor(graph.call("reshape_2d", x.handle, x.width * x.rate, graph.capacity), x.width * x.rate, 1)
 

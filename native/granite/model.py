@@ -8,23 +8,24 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from earful.native.arrays import Floats, page_aligned
+from earful.native.arrays import Floats
 from earful.native.granite import encoder
 from earful.native.granite.config import Config
 from earful.native.granite.features import input_rows, mel_settings
-from earful.native.graph import Runtime, Segment
+from earful.native.graph import Runtime, Segment, Slot
 from earful.native.model import Cadence, Choices, CtcFrames, Sliced, Step
 from earful.native.modelfile import ModelFile
+from earful.native.retry import undone_if_full
 from earful.native.rivals import rivals
 from earful.native.vocabulary import Vocabulary
 
 PROMPT_STEP = 4  # frames
-SPARE_SLOTS = 2  # kept for the next turns, which saves their page faults
+BEST, LOGITS = 1, 2  # among the encoder's outputs
 
 
 @dataclass
 class LiveState:
-    slot: Floats  # keys, values and convolution inputs of the committed frames
+    slot: Slot  # keys, values and convolution inputs of the committed frames
     mels: Floats  # all that is not committed
     before: Floats | None = None  # the last committed mel frame
     committed: int = 0
@@ -47,36 +48,28 @@ class Granite:
         self._mels_per_frame = 2 * self.config.encoder.rate(0)
         self.frame_samples = self._mels_per_frame * self.mel.hop
         self.offers: Mapping[str, Collection[object]] = {}
-        self._spare_slots: list[Floats] = []
+        self._pool = runtime.pool(self.config.encoder.num_hidden_layers * encoder.block_state(self.config.encoder))
 
     def cadence(self, choices: Choices) -> Cadence:
         return Cadence(self.frame_samples)
 
     def open_state(self) -> LiveState:
-        config = self.config.encoder
-        if self._spare_slots:
-            slot = self._spare_slots.pop()
-        else:
-            slot = page_aligned(4 * config.num_hidden_layers * encoder.block_state(config), huge=True).view(np.float32)
-        return LiveState(slot, np.empty((0, config.num_mel_bins), np.float32))
+        return LiveState(self._pool.take(), np.empty((0, self.config.encoder.num_mel_bins), np.float32))
 
     def close_state(self, state: LiveState) -> None:
-        if len(self._spare_slots) < SPARE_SLOTS:
-            self._spare_slots.append(state.slot)
+        self._pool.give(state.slot)
 
     def encode(self, steps: Sequence[Step]) -> Sliced[list[CtcFrames]]:
-        rows, segments = zip(*map(self.prepare, steps), strict=True)
-        _, best, logits = yield from self.forward(np.concatenate(rows), segments)
-        edges = np.cumsum([segment.frames for segment in segments[:-1]], dtype=int)
-        outputs = []
-        for step, segment, part, scores in zip(
-            steps, segments, np.split(best.copy(), edges), np.split(logits, edges), strict=True
-        ):
-            tokens = part[:, 0].astype(np.int64)
-            outputs.append(
-                CtcFrames(segment.position, tokens, part[:, 2], rivals(scores, tokens) if step.rivals else ())
-            )
-        return outputs
+        with undone_if_full(step.state for step in steps):
+            rows, segments = zip(*map(self.prepare, steps), strict=True)
+            outputs = yield from self.forward(np.concatenate(rows), segments)
+        best = outputs[BEST]
+        tokens, probabilities, end, results = best[:, 0].astype(np.int64), best[:, 2].copy(), 0, []
+        for step, segment in zip(steps, segments, strict=True):
+            own = slice(end, end := end + segment.frames)
+            others = rivals(self.runtime.rows_of(outputs, LOGITS, own), tokens[own]) if step.rivals else ()
+            results.append(CtcFrames(segment.position, tokens[own], probabilities[own], others))
+        return results
 
     def prepare(self, step: Step) -> tuple[Floats, Segment]:
         """The encoder's input for a step. Moves a live state on to where that step will leave it."""
@@ -99,15 +92,15 @@ class Granite:
         state.committed += segment.commit
         return input_rows(before, mels[: frames * per_frame], state.loudest - depth), segment
 
-    def forward(self, rows: Floats, segments: Sequence[Segment]) -> Sliced[list[Floats]]:
+    def forward(self, rows: Floats, segments: Sequence[Segment]) -> Sliced[Sequence[Floats]]:
         """The last hidden state, the best tokens and the logits, valid until the runtime's next run."""
         config = self.config.encoder
         frames, total = sum(segment.frames for segment in segments), config.num_hidden_layers
-        per_slice = total if frames <= 64 else 4 if frames <= 256 else 1
+        per_slice = total if frames <= 64 or self.runtime.stock else 4 if frames <= 256 else 1
         for first in range(0, total, per_slice):
-            if first:
-                yield
             blocks = range(first, min(first + per_slice, total))
             outputs = self.runtime.run(blocks, partial(encoder.build, config=config, blocks=blocks), segments, rows)
-            rows = outputs[0].copy()
+            if blocks.stop < total:
+                rows = outputs[0].copy()
+                yield
         return outputs

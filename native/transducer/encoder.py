@@ -13,6 +13,8 @@ from earful.native.model import Sliced
 from earful.native.transducer.config import MELS_PER_FRAME, Config
 
 SUBSAMPLED_AT_ONCE = 32  # frames; each takes a quarter of a megabyte on its way through
+GROUP_FRAMES = 6144  # on a GPU, for the same reason
+WORTH_A_RUN = 1024  # frames of padding
 
 
 class Encoder:
@@ -28,10 +30,12 @@ class Encoder:
         self._block_state = self._attention_state + (encoder.conv_kernel_size - 1) * encoder.hidden_size
         self.state_floats: int = self._subsampling_state + encoder.num_hidden_layers * self._block_state
 
-    def run(self, mels: Sequence[Floats], segments: Sequence[Segment]) -> Sliced[list[Floats]]:
-        """The last hidden state, and its projection. The segments lie end to end, and none sees another."""
+    def run(self, mels: Sequence[Floats], segments: Sequence[Segment], projected: bool = True) -> Sliced[Floats]:
+        """The last hidden state, or its projection. The segments lie end to end, and none sees another."""
         if (longest := max(segment.frames for segment in segments)) > layers.LONGEST_SEGMENT:
             raise ModelError(f"a turn of {longest} frames is over the model's {layers.LONGEST_SEGMENT}")
+        if self._runtime.stock:
+            return (yield from self._run_whole(mels, segments, projected))
         rows = self._subsample(np.concatenate(mels).reshape(-1, MELS_PER_FRAME * self._config.num_mel_bins), segments)
         total = self._config.num_hidden_layers
         per_slice = total if len(rows) <= 64 else 6 if len(rows) <= 256 else 2
@@ -40,8 +44,23 @@ class Encoder:
                 yield
             blocks = range(first, min(first + per_slice, total))
             outputs = self._runtime.run(blocks, partial(self._build_blocks, blocks=blocks), segments, rows)
-            rows = outputs[0].copy()
-        return [rows, outputs[1].copy()]
+            rows = outputs[projected and blocks.stop == total].copy()
+        return rows
+
+    def _run_whole(self, mels: Sequence[Floats], segments: Sequence[Segment], projected: bool) -> Sliced[Floats]:
+        """One graph from the mels to the projection, for each group of segments."""
+        groups = _groups(segments)
+        parts: dict[int, Floats] = {}
+        for group in groups:
+            if parts:
+                yield
+            values, end = np.concatenate([mels[index] for index in group]).reshape(-1, 1), 0
+            rows = self._runtime.run("encoder", self._build_whole, [segments[i] for i in group], values)[projected]
+            if len(groups) == 1:
+                return rows
+            for index in group:
+                parts[index] = rows[end : (end := end + segments[index].frames)]
+        return np.concatenate([parts[index] for index in range(len(segments))])
 
     def _subsample(self, frames: Floats, segments: Sequence[Segment]) -> Floats:
         states = [np.empty(self._subsampling_state, np.float32) if s.state is None else s.state for s in segments]
@@ -53,7 +72,16 @@ class Encoder:
             (rows[start:end],) = self._runtime.run("subsampling", self._build_subsampling, pieces, values)
         return rows
 
+    def _build_whole(self, graph: Graph) -> None:
+        self._blocks(graph, self._subsampling(graph), range(self._config.num_hidden_layers))
+
     def _build_subsampling(self, graph: Graph) -> None:
+        graph.output(self._subsampling(graph))
+
+    def _build_blocks(self, graph: Graph, blocks: range) -> None:
+        self._blocks(graph, graph.input(self._config.hidden_size), blocks)
+
+    def _subsampling(self, graph: Graph) -> Tensor:
         config = self._config
         x = graph.input(1, MELS_PER_FRAME * config.num_mel_bins)
         for level, offset in enumerate(self._halving_offsets):
@@ -61,10 +89,9 @@ class Encoder:
             x = layers.halve(graph, x, name, bins=config.bins(level), causal=config.causal, state_offset=offset)
             if level:
                 x = layers.float_linear(graph, x, f"{name}.mix", relu=True)
-        graph.output(layers.linear(graph, layers.one_row_per_frame(graph, x), "subsampling.out"))
+        return layers.linear(graph, layers.one_row_per_frame(graph, x), "subsampling.out")
 
-    def _build_blocks(self, graph: Graph, blocks: range) -> None:
-        x = graph.input(self._config.hidden_size)
+    def _blocks(self, graph: Graph, x: Tensor, blocks: range) -> None:
         for block in blocks:
             offset = self._subsampling_state + block * self._block_state
             x = _feed_forward(graph, x, f"{block}.ff1")
@@ -109,5 +136,21 @@ def _pieces(segments: Sequence[Segment], states: Sequence[Floats], start: int, e
         first += segment.frames
 
 
-def split(rows: Floats, segments: Sequence[Segment]) -> list[Floats]:
-    return np.split(rows, np.cumsum([segment.frames for segment in segments[:-1]], dtype=int))
+def _groups(segments: Sequence[Segment]) -> list[list[int]]:
+    """Stock attention pads a group's segments to its longest, so unlike lengths go apart.
+
+    Those with a state go together and last: once one is written, a full device could not be tried again.
+    """
+    live = [index for index, segment in enumerate(segments) if segment.state is not None]
+    turns = sorted((-segment.frames, index) for index, segment in enumerate(segments) if segment.state is None)
+    groups: list[list[int]] = []
+    longest = total = 0
+    for done, (_, index) in enumerate(turns):
+        frames = segments[index].frames
+        unlike = 3 * frames < 2 * longest and (longest - frames) * (len(turns) - done) > WORTH_A_RUN
+        if not groups or unlike or total + frames > GROUP_FRAMES:
+            groups.append([])
+            longest, total = frames, 0
+        groups[-1].append(index)
+        total += frames
+    return [sorted(group) for group in (*groups, live) if group]

@@ -6,23 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from earful.native import layers
-from earful.native.arrays import Floats, page_aligned
-from earful.native.graph import Graph, Runtime, Segment
+from earful.native.arrays import Floats
+from earful.native.graph import Graph, Runtime, Segment, Slot
 from earful.native.model import Cadence, Choices, Sliced, Step, Token
+from earful.native.retry import too_late_to_retry, undone_if_full
 from earful.native.transducer import features
 from earful.native.transducer.config import MELS_PER_FRAME, Config
-from earful.native.transducer.encoder import split
 from earful.native.transducer.parts import Transducer
 from earful.native.transducer.search import SearchState
 
 LEAD = MELS_PER_FRAME - 1  # a frame is complete with its first mel, so the first chunk is this much shorter
 TAIL = 8 * MELS_PER_FRAME  # of silence after a turn: an RNN-T emits a word some frames after it is spoken
-SPARE_SLOTS = 2  # kept for the next turns, which saves their page faults
 
 
 @dataclass
 class LiveState:
-    slot: Floats | None  # the encoder's caches; a whole turn needs none
+    slot: Slot | None  # the encoder's caches; a whole turn needs none
     mels: Floats  # less than a chunk, not yet encoded
     search: SearchState
     position: int = 0
@@ -38,28 +37,29 @@ class Nemotron(Transducer):
         super().__init__(config, tokenizer, runtime)
         self._lookaheads, self._languages = config.lookaheads, config.languages
         self.offers = {"lookahead": self._lookaheads, "language": self._languages}
-        self._spare_slots: list[Floats] = []
+        self._pool = runtime.pool(self.encoder.state_floats)
 
     def cadence(self, choices: Choices) -> Cadence:
         return Cadence(self._chunk(choices, live=True) * self.frame_samples, LEAD * self.mel.hop)
 
     def open_state(self) -> LiveState:
-        if self._spare_slots:
-            return self.begin(self._spare_slots.pop())
-        return self.begin(page_aligned(4 * self.encoder.state_floats, huge=True).view(np.float32))
+        return self.begin(self._pool.take())
 
     def close_state(self, state: LiveState) -> None:
-        if state.slot is not None and len(self._spare_slots) < SPARE_SLOTS:
-            self._spare_slots.append(state.slot)
+        if state.slot is not None:
+            self._pool.give(state.slot)
 
     def encode(self, steps: Sequence[Step]) -> Sliced[list[list[Token]]]:
         """Each step's new tokens."""
         states = [step.state or self.begin(None) for step in steps]
-        mels, segments = zip(*map(self.prepare, steps, states), strict=True)
-        _, rows = yield from self.encoder.run(mels, segments)
-        frames = split(self.condition(rows, segments, [step.choices for step in steps]), segments)
-        firsts = [segment.position for segment in segments]
-        return (yield from self.search.chunk([state.search for state in states], frames, firsts))
+        searches = [state.search for state in states]
+        self.search.prime(searches)  # first, so that nothing after the encoder needs more memory than it did
+        with undone_if_full(states):
+            mels, segments = zip(*map(self.prepare, steps, states), strict=True)
+            rows = yield from self.encoder.run(mels, segments)
+        with too_late_to_retry(step.state for step in steps):
+            rows = self.condition(rows, segments, [step.choices for step in steps])
+            return (yield from self.search.chunk(searches, rows, segments))
 
     def prepare(self, step: Step, state: LiveState) -> tuple[Floats, Segment]:
         """The encoder's input for a step. Moves the state on to where that step will leave it."""
@@ -82,12 +82,14 @@ class Nemotron(Transducer):
             return rows
         prompts = [self._languages[choice.language or "auto"] for choice in choices]
         biases = self.runtime.weights["prompts"][np.repeat(prompts, [segment.frames for segment in segments])]
-        return self.runtime.run("prompt", self._build_prompt, segments, np.maximum(rows + biases, 0))[0].copy()
+        return self.runtime.run("prompt", self._build_prompt, [Segment(len(rows))], np.maximum(rows + biases, 0))[
+            0
+        ].copy()
 
     def _build_prompt(self, graph: Graph) -> None:
         graph.output(layers.linear(graph, graph.input(self.config.prompt_intermediate_size), "prompted"))
 
-    def begin(self, slot: Floats | None) -> LiveState:
+    def begin(self, slot: Slot | None) -> LiveState:
         lead = np.zeros((LEAD, self.config.encoder_config.num_mel_bins), np.float32)
         return LiveState(slot, lead, self.search.begin())
 

@@ -9,9 +9,9 @@ import numpy as np
 from earful.native.arrays import Floats
 from earful.native.graph import Segment
 from earful.native.model import Cadence, Choices, Sliced, Step, Token
+from earful.native.retry import undone_if_full
 from earful.native.transducer import features
 from earful.native.transducer.config import MELS_PER_FRAME
-from earful.native.transducer.encoder import split
 from earful.native.transducer.parts import Transducer
 from earful.native.vocabulary import letters
 
@@ -44,11 +44,12 @@ class Parakeet(Transducer):
 
     def encode(self, steps: Sequence[Step]) -> Sliced[list[list[Token]]]:
         """All the tokens of each step's turn or window."""
-        mels, firsts = zip(*map(self.prepare, steps), strict=True)
-        segments = [Segment(len(one) // MELS_PER_FRAME) for one in mels]
-        _, rows = yield from self.encoder.run(mels, segments)
-        states = [self.search.begin(first) for first in firsts]
-        found = yield from self.search.chunk(states, split(rows, segments), firsts)
+        with undone_if_full(step.state for step in steps):
+            mels, firsts = zip(*map(self.prepare, steps), strict=True)
+            lengths = [len(one) // MELS_PER_FRAME for one in mels]
+            rows = yield from self.encoder.run(mels, list(map(Segment, lengths)))
+            states = list(map(self.search.begin, firsts))
+            found = yield from self.search.chunk(states, rows, list(map(Segment, lengths, firsts)))
         return [[] if self._is_noise(tokens) else tokens for tokens in found]
 
     def _is_noise(self, tokens: Sequence[Token]) -> bool:

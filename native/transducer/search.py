@@ -1,96 +1,117 @@
 """Greedy transducer decoding for a batch of streams, with or without durations."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from earful.native import layers
 from earful.native.arrays import Floats
-from earful.native.graph import Graph, Runtime, Segment
+from earful.native.graph import Graph, Runtime, Segment, Slot
 from earful.native.model import Sliced, Token
 from earful.native.transducer.config import Config
 
 # A few rows cost the joint network no more than one, so it scores frames ahead in the hope of blanks.
 WINDOW = 6
+SENT_WINDOW = 3  # where the rows must be sent to a GPU, and durations skip most of them
 ROUNDS_PER_SLICE = 32
 
 
 @dataclass
 class SearchState:
-    memory: Floats  # the LSTM's outputs and cells
-    prediction: Floats  # from the tokens so far
-    frame: int = 0  # the next to look at
+    memory: Slot  # the LSTM's outputs and cells
+    frame: int  # the next to look at
+    prediction: Floats | None = None  # from the tokens so far
     symbols: int = 0  # already emitted at that frame
 
 
-@dataclass
-class _Chunk:
-    state: SearchState
-    frames: Floats
-    first: int
-    tokens: list[Token] = field(default_factory=list)
+class _Choices(NamedTuple):
+    """For each row of the joint network."""
 
-    def ahead(self) -> Floats:
-        return self.frames[self.state.frame - self.first :][:WINDOW]
+    tokens: list[int]
+    durations: list[int]  # each an index into the model's
+    probability: Callable[[int], float]
 
 
 class Search:
     def __init__(self, config: Config, runtime: Runtime) -> None:
         self._config, self._runtime = config, runtime
-        width = config.decoder_hidden_size
-        self._start = SearchState(
-            np.zeros(2 * width * config.num_decoder_layers, np.float32), np.zeros(width, np.float32)
-        )
-        self._predict([(self._start, config.blank_token_id)])
+        self._pool = runtime.pool(2 * config.decoder_hidden_size * config.num_decoder_layers)
+        self._window = SENT_WINDOW if runtime.stock and config.durations else WINDOW
 
     def begin(self, frame: int = 0) -> SearchState:
-        return SearchState(self._start.memory.copy(), self._start.prediction, frame)
+        return SearchState(self._pool.take(), frame)
+
+    def prime(self, states: Sequence[SearchState]) -> None:
+        """Gives new states their first prediction. It may be repeated."""
+        if new := [state for state in states if state.prediction is None]:
+            predictions = self._predict(new, [self._config.blank_token_id] * len(new), 0)
+            for state, prediction in zip(new, predictions.copy(), strict=True):
+                state.prediction = prediction
 
     def chunk(
-        self, states: Sequence[SearchState], frames: Sequence[Floats], firsts: Sequence[int]
+        self, states: Sequence[SearchState], rows: Floats, segments: Sequence[Segment]
     ) -> Sliced[list[list[Token]]]:
-        """Each stream's tokens in its next frames, which are numbered from its entry in `firsts`."""
-        chunks = [_Chunk(*parts) for parts in zip(states, frames, firsts, strict=True)]
-        rounds = 0
-        while active := [chunk for chunk in chunks if len(chunk.ahead())]:
-            rows = np.maximum(np.concatenate([chunk.ahead() + chunk.state.prediction for chunk in active]), 0)
-            (logits,) = self._runtime.run("joint", self._build_joint, [Segment(len(rows))], rows)
-            emitted = []
-            for chunk in active:
-                count = len(chunk.ahead())
-                if token := self._advance(chunk.state, logits[:count]):
-                    chunk.tokens.append(token)
-                    emitted.append((chunk.state, token.token))
-                logits = logits[count:]
+        """Each stream's tokens in its segment of `rows`, whose frames are numbered from its position."""
+        self.prime(states)
+        predictions = np.array([state.prediction for state in states], np.float32)
+        ends = [segment.position + segment.frames for segment in segments]
+        origins = np.cumsum([segment.frames for segment in segments]) - ends  # the row that frame 0 would have
+        found: list[list[Token]] = [[] for _ in states]
+        active, rounds = list(range(len(states))), 0
+        while active := [stream for stream in active if states[stream].frame < ends[stream]]:
+            frames = [states[stream].frame for stream in active]
+            counts = [min(self._window, ends[stream] - frame) for stream, frame in zip(active, frames, strict=True)]
+            starts = np.cumsum(counts) - counts
+            inputs = rows.take(np.repeat(origins[active] + frames - starts, counts) + np.arange(sum(counts)), axis=0)
+            inputs += predictions.take(np.repeat(active, counts), axis=0)
+            choices, emitted = self._choose(np.maximum(inputs, 0, out=inputs)), []
+            for stream, start, count in zip(active, starts.tolist(), counts, strict=True):
+                if token := self._advance(states[stream], choices, start, count):
+                    found[stream].append(token)
+                    emitted.append(stream)
             if emitted:
-                self._predict(emitted)
+                tokens = [found[stream][-1].token for stream in emitted]
+                predictions[emitted] = self._predict([states[stream] for stream in emitted], tokens, 1)
             if (rounds := rounds + 1) % ROUNDS_PER_SLICE == 0:
                 yield
-        return [chunk.tokens for chunk in chunks]
+        for state, prediction in zip(states, predictions, strict=True):
+            state.prediction = prediction
+        return found
 
-    def _advance(self, state: SearchState, logits: Floats) -> Token | None:
-        """Skips blanks, as far as the first token or the end of these frames."""
-        config, start = self._config, state.frame
-        size, durations = config.vocab_size, config.durations
-        while state.frame - start < len(logits):
-            frame, row = state.frame, logits[state.frame - start]
-            best = int(row[:size].argmax())
-            duration = durations[row[size : size + len(durations)].argmax()] if durations else 0
-            blank = best == config.blank_token_id
+    def _choose(self, inputs: Floats) -> _Choices:
+        size, durations = self._config.vocab_size, len(self._config.durations)
+        outputs = self._runtime.run("joint", self._build_joint, [Segment(len(inputs))], inputs)
+        if self._runtime.stock:
+            best, *timing = (output.T for output in outputs)
+            tokens, *steps = (part[0].astype(int).tolist() for part in (best, *timing))
+            return _Choices(tokens, steps[0] if steps else [], best[2].tolist().__getitem__)
+        scores, timings = outputs[0][:, :size], outputs[0][:, size : size + durations]
+
+        def probability(row: int) -> float:
+            return 1 / float(np.exp(np.maximum(scores[row] - scores[row].max(), -50)).sum())
+
+        return _Choices(scores.argmax(1).tolist(), timings.argmax(1).tolist() if durations else [], probability)
+
+    def _advance(self, state: SearchState, choices: _Choices, start: int, count: int) -> Token | None:
+        """Skips blanks, as far as the first token or the end of the `count` rows from `start`."""
+        config, first = self._config, state.frame
+        while state.frame - first < count:
+            frame, row = state.frame, start + state.frame - first
+            duration = config.durations[choices.durations[row]] if config.durations else 0
+            blank = choices.tokens[row] == config.blank_token_id
             state.symbols += 1
             if blank or duration or state.symbols == config.max_symbols_per_step:
                 state.frame, state.symbols = frame + max(1, duration), 0
             if not blank:
-                return Token(best, frame, duration, 1 / float(np.exp(np.maximum(row[:size] - row[best], -50)).sum()))
+                return Token(choices.tokens[row], frame, duration, choices.probability(row))
         return None
 
-    def _predict(self, emitted: Sequence[tuple[SearchState, int]]) -> None:
-        embeddings = self._runtime.weights["embedding"][[token for _, token in emitted]]
-        segments = [Segment(1, 1, state=state.memory) for state, _ in emitted]
-        (predictions,) = self._runtime.run("predictor", self._build_predictor, segments, embeddings)
-        for (state, _), prediction in zip(emitted, predictions.copy(), strict=True):
-            state.prediction = prediction
+    def _predict(self, states: Sequence[SearchState], tokens: Sequence[int], position: int) -> Floats:
+        segments = [Segment(1, position, 0, state.memory) for state in states]
+        embeddings = self._runtime.weights["embedding"].take(tokens, axis=0)
+        return self._runtime.run("predictor", self._build_predictor, segments, embeddings)[0]
 
     def _build_predictor(self, graph: Graph) -> None:
         x = graph.input(self._config.decoder_hidden_size)
@@ -99,4 +120,12 @@ class Search:
         graph.output(layers.linear(graph, x, "prediction"))
 
     def _build_joint(self, graph: Graph) -> None:
-        graph.output(layers.linear(graph, graph.input(self._config.decoder_hidden_size), "joint"))
+        """A GPU keeps the logits, and gives only the best token and the best duration."""
+        size, durations = self._config.vocab_size, len(self._config.durations)
+        logits = layers.linear(graph, graph.input(self._config.decoder_hidden_size), "joint")
+        if not self._runtime.stock:
+            graph.output(logits)
+            return
+        graph.output(layers.best(graph, layers.columns(graph, logits, 0, size)))
+        if durations:
+            graph.output(layers.best(graph, layers.columns(graph, logits, size, durations)))

@@ -25,7 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.add_argument("--model", default=DEFAULT_MODEL, help="a name from `earful models`, or a folder")
-        command.add_argument("--device", default="auto", help="auto, cpu, cuda, metal or vulkan; cuda:1 is the second GPU")
+        command.add_argument("--device", default="auto", help="auto, cpu, cuda, metal or vulkan; cuda:N picks a GPU")
         command.add_argument("--threads", type=int, help="default: the cores that this process may use, up to 8")
         command.set_defaults(run=module.run)
     return parser
