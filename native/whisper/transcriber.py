@@ -18,6 +18,7 @@ from earful.native.whisper.encoder import Encoder, input_rows
 
 LIKELY_RATE, HIGHEST_RATE = 6, 40  # tokens a second; some scripts take three for each letter
 SPARE_TOKENS = 8
+NOISE_LANGUAGE, SOME_DOUBT = "nn", 0.2  # the published models take steady noise for Nynorsk
 
 
 @dataclass(eq=False)
@@ -46,7 +47,8 @@ class Transcriber:
         self.head = Head(runtime, "head", config.vocab_size)
         self.pool = runtime.pool(self.decoder.state_floats)
         self._positions, self._watched = runtime.weights["decoder.positions"], config.alignment_heads
-        self._languages = list(config.languages.values())
+        self._vocabulary, self._languages = vocabulary, list(config.languages.values())
+        self._noise_language = config.languages.get(NOISE_LANGUAGE)
         self._start, self._end = vocabulary.token("<|startoftranscript|>"), vocabulary.blank
         self._task, self._untimed = vocabulary.token("<|transcribe|>"), vocabulary.token("<|notimestamps|>")
         self._no_speech = self._untimed - 1  # its name varies
@@ -69,7 +71,7 @@ class Transcriber:
             for slot in slots:
                 self.pool.give(slot)
         for clip, generation in zip(clips, generations, strict=True):
-            clip.tokens = _timed(clip, generation)
+            clip.tokens = _timed(clip, generation, self._vocabulary)
 
     def forward(self, clips: dict[int, Clip], rows: Floats, segments: Sequence[Segment]) -> Sliced[Floats]:
         """The decoder's pass, which also keeps the attention of each slot's clip."""
@@ -88,8 +90,11 @@ class Transcriber:
         """The first logits tell the language, and whether there is speech."""
         shares = np.exp(logits - logits.max(), dtype=np.float64)
         clip.no_speech = float(shares[self._no_speech] / shares.sum())
-        if self._languages and clip.language is None:
-            clip.language = self._languages[logits[self._languages].argmax()]
+        if self._languages:
+            detected = self._languages[logits[self._languages].argmax()]
+            if detected == self._noise_language != clip.language and clip.no_speech > SOME_DOUBT:
+                clip.no_speech = 1.0
+            clip.language = clip.language or detected
         prompt = [self._untimed] if clip.language is None else [clip.language, self._task, self._untimed]
         likely, most = (SPARE_TOKENS + rate * clip.frames // FRAMES_A_SECOND for rate in (LIKELY_RATE, HIGHEST_RATE))
         most = min(most, len(self._positions) - 1 - len(prompt))
@@ -97,7 +102,7 @@ class Transcriber:
         return Generation(slot, 1, self.head.embed(prompt), likely, most, prefix, draft)
 
 
-def _timed(clip: Clip, generation: Generation) -> list[Token]:
+def _timed(clip: Clip, generation: Generation, vocabulary: ByteVocabulary) -> list[Token]:
     tokens = [*generation.prefix, *generation.tokens]
     probabilities = [*(each.probability for each in clip.prefix), *generation.probabilities]
     if not generation.tokens and len(clip.attention) < len(generation.prompt) + len(tokens):
@@ -106,6 +111,6 @@ def _timed(clip: Clip, generation: Generation) -> list[Token]:
     rows += rows[-1:] * (len(tokens) + 2 - len(rows))  # a text that was cut short has no row for its end
     spans = token_spans(rows, clip.mels)
     return [
-        Token(token, clip.first + frame, length, probability)
+        Token(token, clip.first + frame, 0 if vocabulary.is_punctuation(token) else length, probability)
         for token, (frame, length), probability in zip(tokens, spans, probabilities, strict=True)
     ]
