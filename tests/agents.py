@@ -1,29 +1,18 @@
 """Speech and helpers for the tests of voice agents."""
 
-import functools
 import socket
 from contextlib import contextmanager
 
 import anyio
-import numpy as np
 import pytest
 import speech
-
-from earful.stages.pcm import Resampler
 
 PATIENCE = 90  # seconds; only a failing test waits this long
 
 
-@functools.cache
 def no():
     """A "no" of 250 ms. Piper's usual one is longer, and sounds like "now"."""
-    from piper import SynthesisConfig
-
-    (chunk,) = speech._voice().synthesize("no", SynthesisConfig(length_scale=0.5, noise_scale=0, noise_w_scale=0))
-    audio = Resampler(chunk.sample_rate).push(chunk.audio_float_array)
-    loud = np.flatnonzero(np.abs(audio) > 0.01)
-    assert loud[-1] - loud[0] < 0.28 * speech.RATE
-    return audio[loud[0] :][: speech.RATE // 4] * 0.5
+    return speech.say("no", length_scale=0.5)[: speech.RATE // 4]
 
 
 def recorded():
@@ -57,7 +46,8 @@ def where(request):
 
 @contextmanager
 def closed_port():
-    """The URL of a loopback port that is ours, and on which nothing listens."""
+    """The URL of a loopback port that is ours, and on which nothing listens until we start a server."""
     with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
         reserved.bind(("127.0.0.1", 0))
         yield f"ws://127.0.0.1:{reserved.getsockname()[1]}"

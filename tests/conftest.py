@@ -1,11 +1,18 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
 import earful
 
-pytest.register_assert_rewrite("streams")
+pytest.register_assert_rewrite("clients", "streams")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """With torch and the agent frameworks imported, each full collection would stop a test for a second."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +47,11 @@ def tiny_checkpoint(tmp_path_factory):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("EARFUL_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def qwen_checkpoint(tmp_path_factory):
+    from qwen_checkpoints import write_random
+
+    write_random(folder := tmp_path_factory.mktemp("qwen"))
+    return folder

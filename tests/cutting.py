@@ -13,6 +13,7 @@ class Proxy:
         self.cuts = 0
         self.down = False  # refuses connections
         self.frozen = False  # swallows bytes, as a dead link does
+        self.deaf = False  # swallows only what the server sends
         self._writers = set()
 
     def cut(self):
@@ -29,7 +30,8 @@ class Proxy:
         self._writers |= {writer, far_writer}
         up, down = self.budgets() if self.budgets else (1 << 60, 1 << 60)
         pumps = [
-            asyncio.create_task(self._pump(*ends)) for ends in ((reader, far_writer, up), (far_reader, writer, down))
+            asyncio.create_task(self._pump(*ends))
+            for ends in ((reader, far_writer, up, False), (far_reader, writer, down, True))
         ]
         try:
             with suppress(asyncio.CancelledError):
@@ -41,11 +43,11 @@ class Proxy:
                 pump.cancel()
                 end.close()
 
-    async def _pump(self, reader, writer, budget):
+    async def _pump(self, reader, writer, budget, from_server):
         """Whether it was the budget that ended it."""
         with suppress(OSError):
             while data := await reader.read(1 << 16):
-                if not self.frozen:
+                if not self.frozen and not (self.deaf and from_server):
                     writer.write(data[:budget])
                     budget -= len(data)
                 if budget <= 0:

@@ -15,11 +15,13 @@ fi
 
 [ -d .venv ] || python3 -m venv .venv
 export PATH="$PWD/.venv/bin:$PATH"
-pip install --quiet --editable ".[dev]"
+# Python compiles what it imports, which is a small part of these packages.
+pip install --quiet --no-compile --editable ".[dev]"
 pip install --quiet --no-deps silero-vad==6.3
 earful models download
 
 ruff check .
 ruff format --check .
 bash tests/typecheck.sh
-pytest "$@"
+# Two files at a time, with a thread each: most tests leave a second core idle.
+EARFUL_THREADS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 pytest -n 2 --dist loadfile --no-loadscope-reorder "$@"

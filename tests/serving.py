@@ -42,6 +42,8 @@ class Server:
         return self.log_file.read_text()
 
     def ws(self, path="/v1/stream", **query):
+        if path == "/v1/stream":  # or a test that the machine holds up would have its turn cut
+            query = {"idle_timeout": 0, **query}
         return "ws" + self.url.removeprefix("http") + path + ("?" + urlencode(query, doseq=True) if query else "")
 
     def metric(self, name, **labels):

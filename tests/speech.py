@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import re
 import wave
 
@@ -43,7 +44,8 @@ def say(text, length_scale=1.0):
         audio = np.concatenate([*(resampler.push(chunk.audio_float_array) for chunk in chunks), resampler.drain()])
         loud = np.flatnonzero(np.abs(audio) > 0.01)
         path.parent.mkdir(parents=True, exist_ok=True)
-        np.save(path, audio[loud[0] : loud[-1] + 1] * 0.5)
+        np.save(draft := path.with_suffix(f".{os.getpid()}.npy"), audio[loud[0] : loud[-1] + 1] * 0.5)
+        draft.replace(path)  # another process of tests may be reading it
     return np.load(path)
 
 

@@ -289,6 +289,7 @@ def test_a_dropped_file_saves_the_cues_that_the_cli_makes(visit, server, tmp_pat
     with page.expect_file_chooser() as chooser:
         page.get_by_role("button", name="Choose a file").click()
     chooser.value.set_files(path)
+    await_final(page, "leaves")  # until then, the status may still be that of the file before
     await_status(page, "Stopped")
     assert words(save(page, "Text")[1]) == words(f"{LONG} {TRAIN}")
     command = [EARFUL, "transcribe", "--live", "--format", "srt", path]

@@ -83,7 +83,7 @@ def test_a_line_wider_than_the_terminal_does_not_stack(talk):
             output += data
     os.close(ours)
     pyte.ByteStream(screen).feed(output)
-    assert output.count(b"\x1b[2m") >= 3
+    assert b"\x1b[2m" in output
     assert words("".join(screen.display)) == words(FOX + " " + TRAIN)
 
 

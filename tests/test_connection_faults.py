@@ -26,11 +26,13 @@ def small():
 
 
 def megabytes(server):
-    return psutil.Process(server.process.pid).memory_info().rss / 1e6
+    """Without the weights, which are mapped from their file as they are first used."""
+    memory = psutil.Process(server.process.pid).memory_info()
+    return (memory.rss - memory.shared) / 1e6
 
 
 async def test_a_client_that_stops_mid_word_gets_its_final(server):
-    async with connect(server.ws()) as socket:
+    async with connect(server.ws("") + "/v1/stream") as socket:  # with the default idle timeout
         await socket.send(pcm(join(FOX)[:-3000]))
         final = await next_event(socket, "final")
     assert final.reason == "idle" and words(final.text)[:7] == words(FOX)[:7]
@@ -40,7 +42,6 @@ async def test_a_client_that_stops_mid_word_gets_its_final(server):
 @pytest.mark.parametrize("politely", [True, False])
 async def test_a_client_that_sends_and_closes_at_once_leaves_nothing(small, politely, header):
     process, before = psutil.Process(small.process.pid), small.metric("earful_streams_total", outcome="abandoned")
-    await anyio.sleep(0.1)
     descriptors = process.num_fds()
     async with connect(small.ws()) as socket:
         await socket.recv()
@@ -49,7 +50,7 @@ async def test_a_client_that_sends_and_closes_at_once_leaves_nothing(small, poli
             socket.transport.abort()
     await eventually(lambda: small.metric("earful_streams_total", outcome="abandoned") == before + 1)
     await eventually(lambda: process.num_fds() <= descriptors)
-    assert small.metric("earful_open_streams") == small.metric("earful_talking_streams") == 0
+    await eventually(lambda: small.metric("earful_open_streams") == small.metric("earful_talking_streams") == 0)
     assert "Traceback" not in small.log
 
 
@@ -58,6 +59,7 @@ async def test_ten_minutes_sent_unpaced_all_arrive_and_pings_do_not_wait_for_the
     audio = np.concatenate(
         [np.concatenate([said := join(text), noise(20 - len(said) / 16_000, -70)]) for text in texts]
     )
+    await converse(server.ws(), pcm(join(FOX, 1.0)))  # builds the graphs
     taken, before = server.metric("earful_audio_seconds_total"), megabytes(server)
     async with connect(server.ws(), max_queue=None) as socket:
         for piece in pieces(pcm(audio), 64_000):
@@ -104,9 +106,9 @@ async def test_a_client_that_never_reads_is_closed_and_harms_nobody(small):
 
 
 async def test_a_wav_header_with_no_length_then_a_wait_then_speech(server):
-    async with connect(server.ws()) as socket:
+    async with connect(server.ws(idle_timeout=1)) as socket:
         await socket.send(wav_header())
-        await anyio.sleep(5)
+        await anyio.sleep(1.5)
         await socket.send(pcm(join(FOX, 1.0)))
         assert words((await next_event(socket, "final")).text) == words(FOX)
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from speech import FOX, join, noise, write_wav
-from streams import finals, run, text_of
+from streams import finals, run, run_in_lockstep, text_of
 
 import earful
 from earful.native import rivals
@@ -46,7 +46,7 @@ async def test_only_the_stream_with_hotwords_gets_them(recognizer):
     results = {}
 
     async def listen(name, **options):
-        results[name] = await run(recognizer, join(PRODUCTS, 0.3), **options)
+        results[name] = await run_in_lockstep(recognizer, *np.array_split(join(PRODUCTS, 0.3), 20), **options)
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(lambda: listen("plain"))

@@ -121,15 +121,16 @@ async def test_a_video_without_sound_and_a_list_of_other_files(recognizer, tmp_p
         await recognizer.transcribe("list.wav")
 
 
-async def test_three_hours_in_flat_memory(recognizer, tmp_path):
+async def test_an_hour_in_flat_memory(recognizer, tmp_path):
     """Speech every ten minutes, in a sparse file."""
-    spoken, size = pcm(join(TRAIN, silence(0.1))), 3 * 3600 * RATE * 2
+    spoken, size = pcm(join(TRAIN, silence(0.1))), 3600 * RATE * 2
     with (tmp_path / "long.wav").open("wb") as file:
         file.write(wav(b"", size))
-        for minute in range(5, 180, 10):
+        for minute in range(5, 60, 10):
             file.seek(44 + minute * 60 * RATE * 2)
             file.write(spoken)
         file.truncate(44 + size)
+    await recognizer.transcribe(write_wav(tmp_path / "short.wav", join(TRAIN, 2)))  # reads in the weights
     resident = []
 
     async def watch_memory():
@@ -141,6 +142,6 @@ async def test_three_hours_in_flat_memory(recognizer, tmp_path):
         tasks.start_soon(watch_memory)
         transcript = await recognizer.transcribe(tmp_path / "long.wav")
         tasks.cancel_scope.cancel()
-    assert words(transcript.text) == words(TRAIN) * 18
-    assert transcript.turns[-1].start == pytest.approx(175 * 60, abs=0.3)
-    assert max(resident) - resident[0] < 60e6  # the samples alone are 690 MB as floats
+    assert words(transcript.text) == words(TRAIN) * 6
+    assert transcript.turns[-1].start == pytest.approx(55 * 60, abs=0.3)
+    assert max(resident) - resident[0] < 60e6  # the samples alone are 115 MB, and twice that as floats

@@ -161,13 +161,16 @@ def test_a_live_failure_is_an_error_event(server):
 
 
 def test_a_client_that_leaves_frees_its_stream(server):
+    def await_open(count):
+        while server.metric("earful_open_streams", protocol="openai") != count:
+            time.sleep(0.02)
+
     connection, messages = begin_live(server, "", speech.pcm(speech.say(FOX)))
     next(messages)
-    assert server.metric("earful_open_streams", protocol="openai") == 1
+    await_open(1)
     connection.sock.shutdown(socket.SHUT_RDWR)
     connection.close()
-    while server.metric("earful_open_streams", protocol="openai"):
-        time.sleep(0.02)
+    await_open(0)
 
 
 def test_a_fifteen_minute_upload_keeps_memory_flat(client, server):

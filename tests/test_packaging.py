@@ -1,13 +1,13 @@
-"""A wheel and a git URL both give an Earful that works away from the checkout."""
+"""A git URL gives a wheel, which works away from the checkout. An sdist holds all that the wheel is made from."""
 
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import venv
 import zipfile
 from pathlib import Path
 
-import pytest
 from speech import words
 
 ROOT = Path(__file__).parent.parent
@@ -17,21 +17,30 @@ def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_transcribes(tmp_path, source):
-    target = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        run("git", "clone", "-q", ROOT, tmp_path / "clone")
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, tmp_path / "clone")  # by way of an sdist
-        (target,) = tmp_path.glob("earful-*-abi3-*.whl")
-        names = zipfile.ZipFile(target).namelist()
-        assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"earful"}
-        tracked = run("git", "ls-files", "native/*.py", "stages", "pipeline", "demos/captions", cwd=tmp_path / "clone")
-        assert {f"earful/{name}".replace("pipeline/earful/", "") for name in tracked.split()} <= set(names)
+def committed():
+    names = run("git", "ls-tree", "-r", "--name-only", "HEAD", "native", "stages", "pipeline", "demos", cwd=ROOT)
+    return {name for name in names.split() if name.count("/") > 1 or not name.startswith("demos/")}
+
+
+def test_an_installed_copy_transcribes(tmp_path):
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, f"git+{ROOT.as_uri()}")
+    (wheel,) = tmp_path.glob("earful-*-abi3-*.whl")
+    names = set(zipfile.ZipFile(wheel).namelist())
+    assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"earful"}
+    assert {f"earful/{name}".replace("pipeline/earful/", "") for name in committed() if name[-2:] != ".c"} <= names
+
     venv.create(tmp_path / "env", symlinks=True)
     python = tmp_path / "env/bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", target)
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", wheel)
     site = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "env"}))
     text = run(tmp_path / "env/bin/earful", "transcribe", site / "earful/demos/sample.ogg", cwd=tmp_path)
     assert words(text)[:8] == words("These words appear while they are being spoken")
     assert not (site / "torch").exists()
+
+
+def test_an_sdist_is_complete(tmp_path):
+    run("git", "clone", "-q", ROOT, tmp_path / "clone")
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path, tmp_path / "clone")
+    with tarfile.open(*tmp_path.glob("earful-*.tar.gz")) as sdist:
+        names = {name.partition("/")[2] for name in sdist.getnames()}
+    assert committed() | {"pyproject.toml", "README.md", "LICENSE", "demos/sample.ogg"} <= names

@@ -176,14 +176,13 @@ async def test_calls_share_one_model_and_a_cancelled_one_disturbs_no_other():
 
 async def test_it_goes_on_once_a_late_server_is_up():
     with closed_port() as url:
-        pass
-    async with call(url=url, api_key="secret", partials=False) as user:
-        await user.say(0.02)
-        await until(lambda: user.errors)
-        with serve("--port", url.rpartition(":")[2], env={"EARFUL_API_KEY": "secret"}):
-            await user.say(TRAIN, 2.0)
-            await until(lambda: user.turns)
-            await user.worker.cancel()
+        async with call(url=url, api_key="secret", partials=False) as user:
+            await user.say(0.02)
+            await until(lambda: user.errors)
+            with serve("--port", url.rpartition(":")[2], env={"EARFUL_API_KEY": "secret"}):
+                await user.say(TRAIN, 2.0)
+                await until(lambda: user.turns)
+                await user.worker.cancel()
     assert user.turns == [words(TRAIN)]
 
 

@@ -3,7 +3,7 @@
 import pytest
 from accuracy import revisions
 from corpus import FOLDER, clips, normalise, word_error_rate
-from streams import run, text_of
+from streams import run, run_in_lockstep, text_of
 
 pytestmark = pytest.mark.skipif(not (FOLDER / "manifest.jsonl").exists(), reason="no recorded speech")
 
@@ -33,6 +33,6 @@ async def test_short_words_are_never_empty(recognizer):
 
 async def test_real_noise_gives_no_text(recognizer):
     for clip in clips("noise"):
-        events = await run(recognizer, clip.audio())
+        events = await run_in_lockstep(recognizer, clip.audio())
         assert [event for event in events if event.type == "partial"] == []
         assert text_of(events) == ""

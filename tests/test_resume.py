@@ -10,24 +10,13 @@ import pytest
 from cutting import proxy_to, random_budgets
 from serving import eventually, pieces, serve
 from speech import FOX, TRAIN, at_rate, join, pcm, words
-from streams import check_promises, finals, text_of
-from streams import run as run_here
+from streams import check_promises, finals, run, text_of
 from websockets.asyncio.client import connect
 
 import earful
 from earful.pipeline.client import remote
 
 WIND = "It will be cold and windy in the north."
-
-
-async def run(url, *chunks, **options):
-    async with earful.connect(url, **options) as stream:
-        for chunk in chunks:
-            await (stream.flush() if isinstance(chunk, str) else stream.send(chunk))
-        await stream.end()
-        events = [event async for event in stream]
-    check_promises(events)
-    return events
 
 
 async def until(stream, kind, events):
@@ -52,23 +41,23 @@ async def test_a_thousand_cuts_change_nothing(server, monkeypatch):
 
     async with proxy_to(server.port, random_budgets(0, 4000, 3000)) as proxy:
         while proxy.cuts < 1000:
-            assert outcome(await run(proxy.url, *chunks, silence_timeout=10, idle_timeout=0)) == outcome(uncut)
+            assert outcome(await run(proxy.url, *chunks, silence_timeout=10)) == outcome(uncut)
 
 
 async def test_remote_and_local_streams_agree(server, recognizer):
     stereo = np.repeat(np.frombuffer(pcm(at_rate(join(FOX, 1.0, TRAIN), 44_100)), "<i2"), 2).tobytes()
     chunks, options = [*pieces(stereo, 4097), "flush"], {"sample_rate": 44_100, "channels": 2, "hotwords": ["fox"]}
-    assert outcome(await run(server.url, *chunks, **options)) == outcome(await run_here(recognizer, *chunks, **options))
+    assert outcome(await run(server.url, *chunks, **options)) == outcome(await run(recognizer, *chunks, **options))
 
 
 async def test_a_broken_connection_ends_no_turn_but_a_quiet_client_does(server):
     audio, events = join(FOX), []
     async with proxy_to(server.port) as proxy, earful.connect(proxy.url, idle_timeout=0.3) as stream:
+        proxy.deaf, taken = True, server.metric("earful_audio_seconds_total")  # neither end can tell yet
         await stream.send(audio[:20_000])
-        await anyio.sleep(0.02)
-        proxy.frozen = True  # neither end can tell yet
+        await eventually(lambda: server.metric("earful_audio_seconds_total") > taken)
         await anyio.sleep(0.6)
-        proxy.down, proxy.frozen = True, False
+        proxy.down, proxy.deaf = True, False
         proxy.cut()
         await stream.send(audio[20_000:])
         await anyio.sleep(0.6)

@@ -35,7 +35,7 @@ def locked(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def strict():
-    limits = ("--max-frame", 10_000, "--max-upload", 1000, "--max-idle", 1, "--max-connections", 3)
+    limits = ("--max-frame", 10_000, "--max-upload", 1000, "--max-connections", 3)
     with serve(*limits, "--resume-expiry", 0.3, "--max-unread", 20, "--allow-origin", "https://app.example/") as server:
         yield server
 
@@ -84,7 +84,7 @@ async def test_the_log_holds_no_key_id_or_text(locked):
     assert words(text_of(events)) == words(FOX)
     async with earful.connect(locked.url, api_key=KEY, ssl=locked.tls) as stream:
         await stream.end()
-    assert "ended, 2.9 s of audio" in locked.log
+    await eventually(lambda: f"ended, {events[-1].audio:.1f} s of audio" in locked.log)
     assert not any(secret in locked.log for secret in ("secret", "fox", events[0].stream, stream.id))
 
 
@@ -100,6 +100,7 @@ async def test_a_page_cannot_use_a_keyless_server_unless_allowed(strict):
 
 
 async def test_size_limits(strict):
+    await eventually(lambda: not strict.metric("earful_open_streams"))
     assert fetch(strict.url + "/v1/audio/transcriptions", data=bytes(1001)).status == 413
     async with connect(strict.ws()) as socket:
         await socket.send(bytes(10_002))
@@ -107,15 +108,16 @@ async def test_size_limits(strict):
     assert socket.close_code == 1009
 
 
-async def test_an_idle_stream_is_closed_unless_kept_alive(strict):
-    async with connect(strict.ws()) as idle, connect(strict.ws()) as kept:
-        while idle.close_code is None:
-            await kept.send('{"type":"keep_alive"}')
-            await anyio.sleep(0.1)
-        assert (await read_events(idle))[-1].code == "idle"
-        await anyio.sleep(0.2)
-        await kept.send('{"type":"end"}')
-        assert (await read_events(kept))[-1].type == "end"
+async def test_an_idle_stream_is_closed_unless_kept_alive():
+    """The one that is kept is the older, so it would have been closed first."""
+    with serve("--max-idle", 3) as server:
+        async with connect(server.ws()) as kept, connect(server.ws()) as idle:
+            while idle.close_code is None:
+                await kept.send('{"type":"keep_alive"}')
+                await anyio.sleep(0.05)
+            await kept.send('{"type":"end"}')
+            assert (await read_events(idle))[-1].code == "idle"
+            assert (await read_events(kept))[-1].type == "end"
 
 
 async def test_the_connection_limit(strict):
@@ -136,6 +138,7 @@ async def test_a_resumable_stream_expires(strict):
 
 
 async def test_unacknowledged_events_are_bounded(strict):
+    await eventually(lambda: not strict.metric("earful_open_streams"))
     async with connect(strict.ws(resumable="true")) as socket:
         for n in range(1, 40):
             await socket.send(json.dumps({"type": "flush", "n": n}))

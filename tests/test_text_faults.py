@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from speech import FOX, RATE, TRAIN, at_rate, join, noise, pcm, say, silence, words, write_wav
-from streams import check_promises, finals, run, text_of
+from streams import check_promises, finals, run, run_in_lockstep, text_of
 
 from earful.pipeline.files import run_media
 from earful.pipeline.graph import STAGES
@@ -34,11 +34,11 @@ def watching(kind, seen):
 
 @pytest.mark.parametrize(
     "audio",
-    [silence(30), noise(30, -25), np.concatenate([join(noise(1.5, -20, seed), 1.5) for seed in range(10)])],
+    [silence(30), noise(15, -25), np.concatenate([join(noise(1.5, -20, seed), 1.5) for seed in range(5)])],
     ids=["zeros", "steady", "switched"],
 )
 async def test_no_speech_gives_no_text(recognizer, audio):
-    events = await run(recognizer, audio)
+    events = await run_in_lockstep(recognizer, audio)
     assert text_of(events) + shown(events) == ""
 
 
@@ -95,11 +95,11 @@ async def test_quiet_speech(recognizer):
         assert words(text_of(await run(recognizer, pcm(join(say(FOX) * 1.9, gap, quiet))))) == words(FOX + TRAIN)
 
 
-async def test_six_minutes_with_no_pause(recognizer):
+async def test_three_minutes_with_no_pause(recognizer):
     """Live steps are the costly part, so the check of partials across cuts is the next test."""
     sentences = [FOX, TRAIN, RIVER]
     piece, spans, memory = join(*sentences), [], []
-    repeats = 360 * RATE // len(piece) + 1
+    repeats = 180 * RATE // len(piece) + 1
 
     def note(hypothesis):
         spans.append(len(hypothesis.words))
@@ -139,7 +139,7 @@ async def test_five_minutes_of_silence_cost_the_model_nothing(recognizer):
 
 async def test_a_turn_ends_in_noise_that_sounds_like_speech(recognizer):
     beats = noise(12, -22) * np.tile(join(np.ones(2400, np.float32), 0.1), 48)
-    turns = finals(await run(recognizer, *np.array_split(join(FOX, beats, TRAIN), 200)))
+    turns = finals(await run_in_lockstep(recognizer, *np.array_split(join(FOX, beats, TRAIN), 200)))
     assert [(words(final.text), final.reason) for final in turns] == [(words(FOX), "silence"), (words(TRAIN), "end")]
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from speech import FOX, RATE, WEATHER, join, words
-from streams import finals, run
+from streams import finals, run, run_in_lockstep
 
 from earful.stages.messages import TimedWord
 from earful.stages.turn_taking import LONGEST_WAIT, SHORTEST_WAIT, silence_to_end
@@ -74,7 +74,8 @@ async def test_a_turn_that_trails_off_waits_longer_but_not_for_ever(recognizer):
 
 @pytest.mark.parametrize("gap", [0.36, 0.6])
 async def test_speech_right_after_an_early_end_has_each_word_once(recognizer, gap):
-    events = await run(recognizer, join(THANKS, gap, "Much later.", 0.5), turn_taking="words", step=0.4)
+    chunks = np.array_split(join(THANKS, gap, "Much later.", 0.5), 20)
+    events = await run_in_lockstep(recognizer, *chunks, turn_taking="words")
     assert said(events) == [words(THANKS), ["much", "later"]]
     for event in events:
         if event.type == "partial" and event.turn == 1:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import speech
 import transducer_checkpoints
+from filelock import FileLock
 from transducer_checkpoints import build, torch
 
 from earful.native.catalog import cache_folder
@@ -33,9 +34,9 @@ def cached(name, write):
     """A folder that `write` fills, once for each version of the code that makes checkpoints."""
     source = b"".join(Path(file).read_bytes() for file in (__file__, transducer_checkpoints.__file__))
     folder = cache_folder() / "test-checkpoints" / f"{name}-{hashlib.sha256(source).hexdigest()[:12]}"
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        if not folder.exists():
             write(Path(scratch))
             shutil.move(shutil.copytree(scratch, scratch + "-whole"), folder)
     return folder
