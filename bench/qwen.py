@@ -23,11 +23,13 @@ from earful.stages.frontend import MelStream
 SECONDS, TOKEN_RATE = 20, 4
 
 
-def timed(model: Qwen, step: Step, seconds: int, revised: int) -> float:
-    """`seconds` is the audio so far."""
+def timed(model: Qwen, step: Step, seconds: int, revised: int, guessed: bool = False) -> float:
+    """`seconds` is the audio so far. A `guessed` final has live text, in which the revised tokens are wrong."""
     words = [token for token in range(300, 3000) if model.vocabulary.data(token).startswith(b" ")]
     count, header, choose = TOKEN_RATE * seconds, model.template.header("en"), model.greedy._choose
     text = words[: max(0, count - revised)] + words[10 * count :][: min(revised, count)]
+    if guessed:
+        step, text = step._replace(guess=model.vocabulary.text(text)), words[:count]
 
     def scripted(generation: Generation, scores: Floats) -> tuple[int, float]:
         script = [*(text[len(generation.prefix) :] if generation.prefix else header + text), model.vocabulary.blank]
@@ -44,14 +46,15 @@ def timed(model: Qwen, step: Step, seconds: int, revised: int) -> float:
 def measure(model: Qwen, step: int, revised: int, turns: int) -> None:
     mels = MelStream(model.mel, 0).push(np.resize(sample_audio(), 16_000 * (SECONDS + 1))).values[: 100 * SECONDS]
     print(f"{cpu_name()}, {model.runtime.threads} threads, {model.runtime.kernels.name} kernels")
-    for turn in range(turns):  # the first also builds the graphs
+    for turn in range(turns):  # the first also builds the graphs, as a user's does
         state = model.open_state()
         ends = range(step, SECONDS + 1, step)
         times = [timed(model, Step(mels[100 * (end - step) : 100 * end], state), end, revised) for end in ends]
         model.close_state(state)
         print(f"turn {turn + 1}, {step} s steps:", *(f"{each:.2f}" for each in times), f" longest {max(times):.2f} s")
     for seconds in (4, SECONDS):
-        print(f"the final of a {seconds} s turn: {timed(model, Step(mels[: 100 * seconds]), seconds, 0):.2f} s")
+        elapsed = timed(model, Step(mels[: 100 * seconds]), seconds, revised, guessed=True)
+        print(f"the final of a live {seconds} s turn: {elapsed:.2f} s")
 
 
 if __name__ == "__main__":
@@ -59,7 +62,7 @@ if __name__ == "__main__":
     parser.add_argument("size", nargs="?", default="0.6b")
     parser.add_argument("--step", type=int, default=2, help="seconds")
     parser.add_argument("--revised", type=int, default=5, help="tokens at the end of each step")
-    parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=1)
     arguments = parser.parse_args()
     size = arguments.size.partition(":")[0]
     if not (ROOT / f"build/checkpoints/qwen3-asr-{size}").exists():

@@ -97,7 +97,7 @@ def answers(model: Qwen, steps: Sequence[Step], count: int) -> list[Answer]:
 
     def limited(generations: Sequence[Generation]) -> Any:
         for each in generations:
-            each.likely = each.most = min(each.most, len(each.prefix) + count)
+            each.most = min(each.most, len(each.prefix) + count)
             seen[each] = {}
         return run(generations)
 
@@ -105,7 +105,11 @@ def answers(model: Qwen, steps: Sequence[Step], count: int) -> list[Answer]:
         seen[generation][len(generation.tokens)] = scores.copy()
         return choose(generation, scores)
 
-    with patch.object(model.greedy, "run", limited), patch.object(model.greedy, "_choose", watched):
+    with (
+        patch.object(model.greedy, "run", limited),
+        patch.object(model.greedy, "_choose", watched),
+        patch("earful.native.transformer.greedy.loop_start", lambda text: None),  # transformers lets loops run
+    ):
         complete(model.encode(steps))
     return [
         Answer(list(each.prefix), each.tokens, np.stack([logits[n] for n in range(len(each.tokens))]))

@@ -59,6 +59,7 @@ class Step(NamedTuple):
     last: bool = False  # no audio follows: an incremental model pads its tail, and holds nothing back
     rivals: bool = False  # asks a CTC model for each frame's runners-up too
     offline: bool = False  # a file's step, for a continuous model
+    guess: str = ""  # a turn's live text, which can save a language model steps and never changes the result
 
 
 Rivals = list[tuple[int, float]]

@@ -27,6 +27,7 @@ from earful.stages.messages import (
 )
 from earful.stages.recovery import Recovery
 from earful.stages.settle import ANCHOR_WORDS, DRIFT
+from earful.stages.side_by_side import side_by_side
 from earful.stages.turn import Turn
 from earful.stages.turn_taking import silence_to_end, trails_off
 
@@ -196,7 +197,7 @@ class Endpointer:
     def _start_pass(self, turn: Turn, end: int, urgency: Urgency) -> FinalPass:
         features = self._features.between(turn.first, end)
         quiet = (max(0, turn.start - features.start), end - self._pause.speech_end if self._pause else 0)
-        self._pass = FinalPass(self._context, features, quiet, urgency)
+        self._pass = FinalPass(self._context, features, quiet, urgency, turn.live_text)
         return self._pass
 
     async def _words(self, turn: Turn, end: int) -> list[TimedWord]:
@@ -240,6 +241,12 @@ def _widest_gap(words: Sequence[TimedWord], start: int, end: int) -> int:
 async def find_turns(inbox: Inbox, outbox: Outbox, context: Context) -> None:
     if is_continuous(context.engine.model):
         return await find_delayed_turns(inbox, outbox, context)
+    if context.pace == "file":
+        return await side_by_side(_find_turns_in_order, inbox, outbox, context)
+    await _find_turns_in_order(inbox, outbox, context)
+
+
+async def _find_turns_in_order(inbox: Inbox, outbox: Outbox, context: Context) -> None:
     endpointer = Endpointer(outbox, context)
     try:
         async for message in inbox:

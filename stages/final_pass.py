@@ -36,7 +36,9 @@ class FeatureLog:
 class FinalPass:
     """Starts at once. `quiet` is the silence that the features already have at each end."""
 
-    def __init__(self, context: Context, features: Features, quiet: tuple[int, int], urgency: Urgency) -> None:
+    def __init__(
+        self, context: Context, features: Features, quiet: tuple[int, int], urgency: Urgency, guess: str = ""
+    ) -> None:
         model, mel = context.engine.model, context.engine.model.mel
         before, after = (max(0, model.padding - have) // mel.hop for have in quiet)
         after += -(before + len(features.values) + after) % (model.frame_samples // mel.hop)
@@ -47,7 +49,7 @@ class FinalPass:
             context.options.choices if context.pace == "file" else context.options.choices._replace(lookahead=None)
         )
         self._decoder = new_decoder(context, features.start - before * mel.hop)
-        step = Step(padded, rivals=bool(context.options.hotwords), choices=choices, last=True)
+        step = Step(padded, rivals=bool(context.options.hotwords), choices=choices, last=True, guess=guess)
         self._job = context.engine.submit(lambda: step, urgency)
         self._words: list[TimedWord] | None = None
 

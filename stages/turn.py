@@ -32,6 +32,10 @@ class Turn:
     def appended_words(self) -> list[TimedWord]:
         return list(self._settler.sent)
 
+    @property
+    def live_text(self) -> str:
+        return self._appended + self._tentative
+
     def hear(self, hypothesis: Hypothesis, limit: float = math.inf) -> tuple[list[TimedWord], list[TimedWord]]:
         """The newly settled words, and the tentative ones."""
         self.audio = hypothesis.audio

@@ -91,7 +91,7 @@ class Qwen:
         try:
             for speech, step in zip(speeches, steps, strict=True):
                 yield from self._listen(speech, step)
-            if busy := [(speech, step.choices) for speech, step in zip(speeches, steps, strict=True) if speech.chunks]:
+            if busy := [(speech, step) for speech, step in zip(speeches, steps, strict=True) if speech.chunks]:
                 yield from self._transcribe(busy)
             for speech, step in zip(speeches, steps, strict=True):
                 if step.state:  # only now, so that a batch that fails can be run again
@@ -128,27 +128,28 @@ class Qwen:
         prefix.force(max(0, count - len(prefix.forced)))
         prefix.release(count)
 
-    def _transcribe(self, busy: Sequence[tuple[Speech, Choices]]) -> Sliced[None]:
+    def _transcribe(self, busy: Sequence[tuple[Speech, Step]]) -> Sliced[None]:
         audio = yield from self.encoder.run([np.concatenate(speech.chunks) for speech, _ in busy])
         yield
         generations = [self._begin(*pair, rows) for pair, rows in zip(busy, audio, strict=True)]
         yield from self.greedy.run(generations)
-        for (speech, choices), generation in zip(busy, generations, strict=True):
-            self._finish(speech, choices, generation)
+        for (speech, step), generation in zip(busy, generations, strict=True):
+            self._finish(speech, step.choices, generation)
 
     def _forced_header(self, speech: Speech, choices: Choices) -> list[int]:
         return self.template.header(choices.language) or (speech.header if speech.prefix.forced else [])
 
-    def _begin(self, speech: Speech, choices: Choices, audio: Floats) -> Generation:
+    def _begin(self, speech: Speech, step: Step, audio: Floats) -> Generation:
         """Moves `speech` on to where this generation will leave the cache."""
-        before = [] if speech.position else self.template.before_audio(choices.context)
-        header = self._forced_header(speech, choices)
+        before = [] if speech.position else self.template.before_audio(step.choices.context)
+        header = self._forced_header(speech, step.choices)
         text = self.head.embed([*before, *self.template.after_audio, *header])
         prompt = np.concatenate([text[: len(before)], audio, text[len(before) :]])
         seconds = speech.heard * self.mel.hop / SAMPLE_RATE
         likely, most = (round(rate * seconds) + SPARE_TOKENS for rate in (LIKELY_RATE, HIGHEST_RATE))
         prefix, room = speech.prefix, CELLS - speech.position - len(prompt)
         prefix.release(max(0, len(prefix.forced) + 4 * SPARE_TOKENS - room))  # only runaway text fills the cache
+        earlier = [token.token for token in prefix.open]
         generation = Generation(
             speech.slot,
             speech.position,
@@ -156,7 +157,8 @@ class Qwen:
             likely,
             min(room, max(most, len(prefix.forced) + SPARE_TOKENS)),
             prefix=[token.token for token in prefix.forced],
-            draft=([] if header else speech.header) + [token.token for token in prefix.open],
+            draft=([] if header else speech.header) + earlier,
+            similar=earlier or self.vocabulary.tokens(step.guess),
         )
         finished = speech.heard // WINDOW_MELS - speech.windows
         speech.windows += finished

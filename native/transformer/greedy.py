@@ -13,6 +13,7 @@ from earful.native.model import Sliced
 LONGEST_PERIOD = 64
 SHORTEST_LOOP = 12  # tokens; people repeat fewer all the time
 MOST_ESCAPES = 2
+MOST_GUESSES = 7  # in a step, whose eight rows cost little more than one
 
 
 class Tokens(Protocol):
@@ -36,9 +37,18 @@ class Generation:
     most: int
     prefix: Sequence[int] = ()
     draft: Sequence[int] = ()  # a guess at the new tokens, which saves steps and does not change the result
+    similar: Sequence[int] = ()  # text that they may partly follow, which gives each later step a draft
     tokens: list[int] = field(default_factory=list)  # the result, less the prefix and the end token
     probabilities: list[float] = field(default_factory=list)
     escapes: list[tuple[int, int]] = field(default_factory=list)  # for each loop, where it began and with which token
+
+
+def next_draft(generation: Generation) -> list[int]:
+    """What follows the last token in the similar text, at the place that matches best."""
+    similar, tokens = list(generation.similar), generation.tokens
+    places = [at + 1 for at, token in enumerate(similar) if token == tokens[-1]]
+    at = min(places, key=lambda at: (similar[:at][-2:] != tokens[-2:], abs(at - len(tokens))), default=len(similar))
+    return similar[at:][: min(MOST_GUESSES, generation.most - len(generation.prefix) - len(tokens) - 1)]
 
 
 def loop_start(tokens: Sequence[int]) -> int | None:
@@ -84,9 +94,9 @@ class Greedy:
             logits = np.split(self._head.logits(wanted), np.cumsum(counts[:-1], dtype=int))
             active = [each for each, *seen in zip(active, logits, drafts, strict=True) if self._extend(each, *seen)]
             # The next input is the last token kept, wherever a wrong draft or a loop has left the cache.
-            rows = [self._head.embed(each.tokens[-1:]) for each in active]
+            drafts = [next_draft(each) for each in active]
+            rows = [self._head.embed(each.tokens[-1:] + draft) for each, draft in zip(active, drafts, strict=True)]
             positions = [each.position + len(each.prompt) + len(each.prefix) + len(each.tokens) - 1 for each in active]
-            drafts = [[] for _ in active]
             if active:
                 yield
 
