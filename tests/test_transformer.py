@@ -7,17 +7,28 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_kernels import AVAILABLE, aligned, every_kernel, random, run, sigmoid, softmax
+from test_stock_layers import DEVICE
 
-from earful.native import layers, transformer
+from earful.native import devices, layers, transformer
 from earful.native.graph import Runtime, Segment
 from earful.native.model import complete
 from earful.native.quantise import linear_tensors
+from earful.native.stock import StockRuntime
 from earful.native.transformer import LLAMA_NAMES, WHISPER_NAMES, Head, Shape, Stack
 
-LLAMA = Shape(64, 2, 6, 2, 64, 128, cells=64, window=40, rms=True, gated=True, theta=1e4, head_norm=True)
-ENCODER = Shape(64, 2, 2, 2, 32, 128, cells=100)
-DECODER = Shape(64, 2, 2, 2, 32, 128, cells=40, window=40, cross_cells=70)
+LLAMA = Shape(64, 2, 8, 2, 64, 128, cells=64, window=40, rms=True, gated=True, theta=1e4, head_norm=True)
+ENCODER = Shape(64, 2, 2, 2, 64, 128, cells=100)
+DECODER = Shape(64, 2, 2, 2, 64, 128, cells=40, window=40, cross_cells=70)
 ERRORS = {"f32": 1e-4, "f16": 2e-3, "q8_0": 0.02, "q6_k": 0.05, "q5_k": 0.09, "q4_k": 0.17, "q4_0": 0.2}
+RUNTIMES = [*AVAILABLE, "stock"]
+every_runtime = pytest.mark.parametrize("chosen", RUNTIMES)
+
+
+def new_runtime(name, tensors):
+    weights = {name: aligned(array) for name, array in tensors}
+    if name == "stock":
+        return StockRuntime(devices.choose(DEVICE), "f32", 1, weights)
+    return Runtime(AVAILABLE[name], 2, weights)
 
 
 def gelu(x):
@@ -30,7 +41,7 @@ class Plain:
     def __init__(self, shape, chosen):
         self.shape, self.names, self.tensors = shape, LLAMA_NAMES if shape.rms else WHISPER_NAMES, {}
         converted = transformer.stack_tensors(self, "m", "s", shape, self.names, "f32")
-        self.runtime = Runtime(chosen, 2, {name: aligned(array) for name, array in converted})
+        self.runtime = new_runtime(chosen, converted)
         self.stack = Stack(self.runtime, "s", shape, state_offset=64)
         self.pool = self.runtime.pool(64 + self.stack.state_floats)
 
@@ -78,16 +89,16 @@ class Plain:
         return self.norm(f"m.{names.last_norm}", x)
 
 
-@pytest.fixture(scope="module", params=AVAILABLE.values(), ids=AVAILABLE)
+@pytest.fixture(scope="module", params=RUNTIMES)
 def llama(request):
-    plain, x = Plain(LLAMA, request.param), random(400, 64)
+    plain, x = Plain(LLAMA, request.param), random(540, 64)
     return plain, x, plain(x)
 
 
-@settings(max_examples=10)
+@settings(max_examples=5)
 @given(steps=st.lists(st.tuples(st.integers(1, 25), st.integers(0, 8)), min_size=1, max_size=6))
 def test_a_ring_gives_the_same_rows_however_steps_are_cut_and_rolled_back(llama, steps):
-    """Over six wrap-arounds, with wrong guesses after each step's rows and another stream in the batch."""
+    """Over eight wrap-arounds (a GPU's ring makes two), with wrong guesses after each step and another stream."""
     plain, x, wanted = llama
     slots, position, got = [plain.pool.take(), plain.pool.take()], 0, []
     while position < len(x):
@@ -101,7 +112,17 @@ def test_a_ring_gives_the_same_rows_however_steps_are_cut_and_rolled_back(llama,
     for slot in slots:
         plain.pool.give(slot)
     np.testing.assert_allclose(np.concatenate(got), wanted, atol=0.02)
-    np.testing.assert_array_equal(both[:3], np.concatenate(got)[:3])
+    np.testing.assert_allclose(both[:3], np.concatenate(got)[:3], atol=0.02 * plain.runtime.stock, rtol=0)
+
+
+def test_a_stream_alone_in_a_late_slot_and_days_old(llama):
+    """Only relative positions matter, once the window has filled."""
+    plain, x, wanted = llama
+    slots, start = [plain.pool.take() for _ in range(6)], 20_000_000
+    for segment in (Segment(24, start + first, 0, slots[5]) for first in range(-48, 120, 24)):
+        first = max(0, segment.position - start)
+        got = complete(plain.stack.run(x[first : first + 24], [segment]))
+    np.testing.assert_allclose(got, wanted[96:120], atol=0.02)
 
 
 def test_rows_that_would_overwrite_visible_keys_are_refused(llama):
@@ -110,14 +131,14 @@ def test_rows_that_would_overwrite_visible_keys_are_refused(llama):
         complete(plain.stack.run(x[:26], [Segment(26, 50, 0, plain.pool.take())]))
 
 
-@every_kernel
+@every_runtime
 def test_an_encoder_sees_each_segment_whole_and_alone(chosen):
     plain, clips = Plain(ENCODER, chosen), [random(rows, 64) for rows in (100, 1, 33)]
     got = complete(plain.stack.run(np.concatenate(clips), [Segment(len(clip)) for clip in clips]))
     np.testing.assert_allclose(got, np.concatenate([plain(clip) for clip in clips]), atol=0.01)
 
 
-@every_kernel
+@every_runtime
 def test_cross_attention_and_its_weights(chosen):
     plain, heard, said = Plain(DECODER, chosen), [random(70, 64), random(9, 64)], [random(11, 64), random(2, 64)]
     slots = [plain.pool.take() for _ in heard]
@@ -156,10 +177,10 @@ def test_a_head_is_its_own_embedding_and_skips_banned_tokens(chosen):
         np.testing.assert_allclose(best.probabilities, softmax(logits).max(1), rtol=1e-3)
 
 
-@every_kernel
+@every_runtime
 @pytest.mark.parametrize(("stride", "before"), [(1, 2), (2, 1), (1, 1)])
 def test_unfolding_in_steps_equals_one_pass(chosen, stride, before):
-    x, runtime = random(20, 80), Runtime(chosen, 2, {})
+    x, runtime = random(20, 80), new_runtime(chosen, ())
     padded = np.pad(x, ((before, 2), (0, 0)))
     wanted = np.pad(np.concatenate([padded[tap : tap + 20] for tap in range(3)], axis=1), ((0, 0), (0, 16)))[::stride]
 

@@ -13,6 +13,7 @@ from earful.native.stock.batch import Batch, Indices, padded, ring_past, ring_pl
 from earful.native.stock.dense import biased
 from earful.native.stock.graph import Node, StockGraph, replaces
 from earful.native.stock.memory import ZERO_ROW
+from earful.native.transformer import attention
 
 
 class _Layout(NamedTuple):
@@ -63,6 +64,14 @@ def halve(graph: StockGraph, x: Tensor, name: str, *, bins: int, causal: bool, s
     if x.width == 1:
         return Tensor(graph.call("relu", biased(graph, graph.product(matrix, y), name)), channels, rate)
     return Tensor(biased(graph, y, name), channels, rate)
+
+
+@replaces(attention.unfold)
+def unfold(graph: StockGraph, x: Tensor, *, taps: int, stride: int, before: int, state_offset: int = 0) -> Tensor:
+    layout = _layout(graph, x.rate, before, taps - stride - before + -taps % stride, stride)
+    rows = graph.call("get_rows", _spread(graph, x.handle, layout, state_offset), graph.table(_taps, layout, taps))
+    rows, spare = graph.reshape(rows, taps * x.width, graph.capacity * x.rate // stride), -(taps * x.width) % 64
+    return Tensor(graph.call("pad", rows, spare, 0, 0, 0) if spare else rows, taps * x.width + spare, x.rate // stride)
 
 
 def _layout(graph: StockGraph, rate: int, before: int, after: int, stride: int, lead: int = 0) -> _Layout:
@@ -135,3 +144,7 @@ def _edge_sources(batch: Batch, layout: _Layout) -> Indices:
 def _outputs(batch: Batch, layout: _Layout) -> Indices:
     owner, row = batch.rows(layout.rate // layout.stride)
     return padded(layout.starts(batch)[owner] // layout.stride + row, layout.frames * layout.rate // layout.stride)
+
+
+def _taps(batch: Batch, layout: _Layout, taps: int) -> Indices:
+    return np.add.outer(_outputs(batch, layout) * layout.stride, np.arange(taps)).ravel()

@@ -59,6 +59,7 @@ class StockGraph(Graph):
         self.working_bytes = self.scratch_bytes = 0
         self._batch: Batch | None = batch  # only while it is built
         self._sizes: dict[Recipe, int] = {}
+        self._facts: dict[Callable[[Batch], int], int] = {}
         self._tables: dict[Recipe, Node] = {}
         self._shared: dict[Recipe, Any] = {}
         self._made: list[Node] = []
@@ -79,6 +80,11 @@ class StockGraph(Graph):
         """At least `measure(batch, *arguments)`, and zero only if that is, for every batch that this graph runs."""
         assert self._batch
         return self._sizes.setdefault((measure, arguments), bucket(int(self._batch.once(measure, *arguments))))
+
+    def exactly(self, measure: Callable[[Batch], int]) -> int:
+        """`measure(batch)`, which is the same for every batch that this graph runs."""
+        assert self._batch
+        return self._facts.setdefault(measure, measure(self._batch))
 
     def table(self, make: Callable[..., Array], *arguments: Hashable) -> Node:
         """An input that `make(batch, *arguments)` fills for each run. Its shape must depend on `arguments` alone."""
@@ -177,6 +183,8 @@ class StockGraph(Graph):
     def fits(self, batch: Batch) -> bool:
         """A graph that is a little too large is cheaper than a new one."""
         if self.pool is not batch.pool or not batch.total <= self.capacity <= bucket(batch.total * 5 // 4):
+            return False
+        if any(measure(batch) != fact for measure, fact in self._facts.items()):
             return False
         needs = ((int(batch.once(measure, *arguments)), size) for (measure, arguments), size in self._sizes.items())
         return all(need <= size <= bucket(need) * 3 // 2 for need, size in needs)

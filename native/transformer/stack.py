@@ -86,7 +86,8 @@ class Stack:
 
     def _slices(self, rows: int) -> list[range]:
         total, fit = self.shape.layers, int(PRODUCTS_PER_SLICE / max(rows, FEWEST_ROWS) / self.shape.layer_weights)
-        size = 1 << max(0, fit.bit_length() - 1) if fit < total else total  # few sizes, so few graphs
+        whole = fit >= total or self._runtime.stock
+        size = total if whole else 1 << max(0, fit.bit_length() - 1)  # few sizes, so few graphs
         return [range(first, min(first + size, total)) for first in range(0, total, size)]
 
     def _caches(self, block: int) -> tuple[Cache, Cache]:
