@@ -192,7 +192,9 @@ class Endpointer:
         """Follows one turn with another in the same stretch."""
         self._turn = turn
         self._features.drop_before(turn.first)
-        await self._outbox.send(Finalised(turn.earliest))
+        # A restart goes on from this mark. A word outlasts its last token, so take the middle of the gap,
+        # unless the model's times come late.
+        await self._outbox.send(Finalised(turn.earliest if self._live.used else (turn.earliest + turn.start) // 2))
 
     def _start_pass(self, turn: Turn, end: int, urgency: Urgency) -> FinalPass:
         features = self._features.between(turn.first, end)
