@@ -64,9 +64,13 @@ class Outputs(NamedTuple):
 class Reference:
     """The prompt and the padding are those of mistral-common, which the processor of transformers calls."""
 
-    def __init__(self, folder: Path) -> None:
-        kind = transformers.VoxtralRealtimeForConditionalGeneration
-        self.model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    def __init__(self, folder: Path, window: int = DECODER_WINDOW) -> None:
+        kind, config = (
+            transformers.VoxtralRealtimeForConditionalGeneration,
+            transformers.AutoConfig.from_pretrained(folder),
+        )
+        config.text_config.sliding_window = min(window, config.text_config.sliding_window)
+        self.model, report = kind.from_pretrained(folder, config=config, dtype=torch.float32, output_loading_info=True)
         assert not any(report.values()), report
         self.extractor = transformers.VoxtralRealtimeFeatureExtractor()
 
@@ -83,6 +87,7 @@ class Reference:
             yield from features[..., 8 * len(prompt) : -8].split(8, -1)
 
         settings = {"input_features": pieces(), "eos_token_id": None} if live else {"input_features": features}
+        settings["max_new_tokens"] = features.shape[-1] // 8 - len(prompt)
         tokens = self.model.generate(torch.tensor([prompt]), num_delay_tokens=delay, do_sample=False, **settings)
         return cast(list[int], tokens[0, len(prompt) :].tolist())
 

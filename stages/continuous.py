@@ -5,7 +5,6 @@ out its delayed words and takes no time on the stream's clock.
 """
 
 import logging
-import math
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -140,7 +139,7 @@ class _Passes:
         if self._slow_passes >= SLOW_PASSES:
             self._slow_passes = -1
             message = (
-                f"this machine cannot keep up: a second of audio takes {math.ceil(ratio * 10) / 10} s, so the text"
+                f"this machine cannot keep up: a second of audio takes {ratio:.2f} s, so the text"
                 " will fall further and further behind. Use a GPU, more threads, fewer streams or a smaller model"
             )
             log.warning(message)
@@ -155,7 +154,7 @@ async def encode(inbox: Inbox, outbox: Outbox, context: Context, model: Continuo
             async for message in inbox:
                 match message:
                     case Features():
-                        passes = passes or _Passes(await context.engine.open_state(), model, outbox, context)
+                        passes = passes or _Passes(model.open_state(), model, outbox, context)
                         passes.add(message)
                         if not closing:
                             await passes.run_if_due(tasks)

@@ -62,7 +62,8 @@ def _tensors(checkpoint: Checkpoint, sizes: Sizes, precision: Precision, decoder
         weight = checkpoint.take(f"{tower}.embedder.{name}.weight", encoder.hidden, inputs, TAPS)
         unfolded = np.pad(weight.transpose(0, 2, 1).reshape(encoder.hidden, -1), ((0, 0), (0, -TAPS * inputs % 64)))
         bias = checkpoint.take(f"{tower}.embedder.{name}.bias", encoder.hidden)
-        yield from linear_tensors(name, unfolded, bias, precision, rotate=True)
+        # A frame's loudness dwarfs the differences between its bands, which eight bits would lose.
+        yield from linear_tensors(name, unfolded, bias, "f32" if name == "conv1" else precision, rotate=True)
     yield from stack_tensors(checkpoint, tower, "encoder", encoder, ENCODER_NAMES, precision)
     for index, inputs in ((1, ROWS_PER_TOKEN * encoder.hidden), (2, decoder.hidden)):
         weight = checkpoint.take(f"{projector}.linear_{index}.weight", decoder.hidden, inputs)
