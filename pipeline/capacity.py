@@ -24,7 +24,7 @@ FULL_MEMORY = 60.0  # seconds for which a lack of device memory holds the capaci
 
 
 def on_accelerator(model: Model) -> bool:
-    return bool(getattr(model.runtime, "device", "cpu") != "cpu")
+    return model.runtime.device != "cpu"
 
 
 class CapacityMeter:
@@ -78,7 +78,7 @@ class CapacityMeter:
         # Each second of speech is encoded live. Other models also repeat a tail, or the turn so far, and make a final.
         frames_a_second = RATE
         if not model.incremental:
-            tail = model.open_frames * model.frame_samples / FRAME * LOADED_TAIL or TYPICAL_TURN / 2 * RATE
+            tail = min(model.open_frames * model.frame_samples / FRAME * LOADED_TAIL, TYPICAL_TURN / 2 * RATE)
             frames_a_second += RATE + tail / max(SHORTEST_ROUND, PARTIAL_GAP - TYPICAL_TURN * RATE * cost)
         light_use = min(LIGHT_USE, int(0.5 / (RATE * cost)))
         return max(light_use, round(1 / (frames_a_second * cost + self._overhead)))

@@ -3,26 +3,27 @@
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import anyio
-import anyio.to_thread
 
 from earful.native.errors import DeviceMemoryError
 from earful.native.model import Model, Sliced, Step
 from earful.pipeline.batching import FRAME, SMALLEST, BatchSizer
 from earful.pipeline.capacity import CROWD, CapacityMeter, on_accelerator
+from earful.pipeline.model_thread import ModelThread
 from earful.stages.context import Timings, Urgency
 
 # Seconds that each kind of job may wait. Deadlines, not ranks, so that nothing starves.
 PATIENCE: dict[Urgency, float] = {"final": 0.0, "partial": 1.0, "file": 1.2}
-SLOW_BATCH: dict[Urgency, float] = {"final": 0.04, "partial": 0.04, "file": 0.25}  # seconds
+SLOW_BATCH: dict[Urgency, float] = {"final": 0.06, "partial": 0.06, "file": 0.25}  # seconds
 LARGEST_BATCH, LARGEST_CPU_BATCH = 16_384, 512  # frames
 LIVE_MEMORY = 10.0  # seconds after live work, for which a CPU keeps its batches of files small too
 CROWDED_ROUND = 0.025  # seconds from one batch of a crowd's partials to the next, at least
-STATE_TRIES, STATE_WAIT = 40, 0.05  # seconds
+HEAD_START, BUSY_LOOP = 0.002, 0.25  # seconds for which an event loop that is this busy stands aside
+MEMORY_TRIES, MEMORY_WAIT = 20, 0.1  # of a job that does not fit on the device, and seconds between them
 
 
 class Job:
@@ -74,8 +75,10 @@ class _Batch:
     steps: list[Step]
     work: Sliced[list[Any]]
     sizer: BatchSizer
+    limit: int
     frames: int
     seconds: float = 0.0
+    tries: int = 1
 
     @property
     def label(self) -> str:
@@ -110,7 +113,6 @@ class Scheduler:
         self._batches: list[_Batch] = []
         self._running: _Batch | None = None
         self._work_arrived = anyio.Event()
-        self._waiter = anyio.CapacityLimiter(1)  # its own, so that the host's threads cannot crowd it out
 
     @property
     def idle(self) -> bool:
@@ -119,17 +121,8 @@ class Scheduler:
 
     @property
     def read_ahead(self) -> int:
-        return 3 * max(SMALLEST, self._limit("file")) * getattr(self.model, "batch_steps", 1) * FRAME
-
-    async def open_state(self) -> Any:
-        """Newcomers are refused meanwhile, and each turn that ends gives its state back."""
-        for _ in range(STATE_TRIES):
-            try:
-                return self.model.open_state()
-            except DeviceMemoryError:
-                self.capacity.note_full_memory()
-            await anyio.sleep(STATE_WAIT)
-        return self.model.open_state()
+        frames = 3 * max(SMALLEST, self._limit("file")) * getattr(self.model, "batch_steps", 1)
+        return min(frames, LARGEST_BATCH) * FRAME
 
     def submit(self, prepare: Callable[[], Step], urgency: Urgency) -> Job:
         job = Job(prepare, urgency, self._interrupt_if_unwanted)
@@ -140,11 +133,11 @@ class Scheduler:
         return job
 
     async def run(self) -> None:
-        # Always the same thread: OpenMP makes a team for each caller, and stops spinning once they outnumber the cores.
-        with ThreadPoolExecutor(1, "earful-model") as worker:
-            await self._serve(worker)
+        with closing(ModelThread()) as thread:
+            async with anyio.create_task_group() as self._tasks:
+                await self._serve(thread)
 
-    async def _serve(self, worker: ThreadPoolExecutor) -> None:
+    async def _serve(self, thread: ModelThread) -> None:
         while True:
             await self._gather_partials()
             batch = self._most_urgent()
@@ -153,7 +146,9 @@ class Scheduler:
                 await self._work_arrived.wait()
                 continue
             start, self._running = time.perf_counter(), batch
-            outputs = await anyio.to_thread.run_sync(worker.submit(batch.advance).result, limiter=self._waiter)
+            # The model needs the GIL many times before its device has work, and would wait for it each time.
+            crowded = self._accelerated and self.capacity.loop_share > BUSY_LOOP
+            outputs = await thread.run(batch.advance, HEAD_START if crowded else 0)
             seconds, self._running = time.perf_counter() - start, None
             self.model.runtime.set_interrupted(False)
             batch.seconds += seconds
@@ -172,20 +167,31 @@ class Scheduler:
                 await anyio.sleep(min(left, CROWDED_ROUND / 3))
 
     def _conclude(self, batch: _Batch, outputs: list[Any]) -> None:
-        if isinstance(outputs[0], DeviceMemoryError) and len(batch.jobs) > 1:
-            batch.sizer.refuse(batch.frames)
-            self._batches.remove(batch)
-            for half in (slice(len(batch.jobs) // 2), slice(len(batch.jobs) // 2, None)):
-                self._add_batch(batch.jobs[half], batch.steps[half], batch.sizer)
-            return
-        if isinstance(outputs[0], DeviceMemoryError):
-            self.capacity.note_full_memory()
-        elif not isinstance(outputs[0], Exception):
-            batch.sizer.note(batch.frames, batch.seconds)
+        if isinstance(outputs[0], DeviceMemoryError) and batch.tries < MEMORY_TRIES:
+            return self._make_room(batch)
+        if not isinstance(outputs[0], Exception):
+            batch.sizer.note(batch.limit, batch.frames, batch.seconds)
             # Only a guess is known of the frames that a live step repeats.
             if self.model.incremental or all(step.state is None for step in batch.steps):
                 self.capacity.note(batch.frames, batch.seconds)
         self._finish(batch, outputs)
+
+    def _make_room(self, batch: _Batch) -> None:
+        """Halves a batch that did not fit. One job waits for some turn to end, and newcomers are refused meanwhile."""
+        self._batches.remove(batch)
+        if half := len(batch.jobs) // 2:
+            batch.sizer.refuse(batch.frames)
+            for part in (slice(half), slice(half, None)):
+                self._add_batch(batch.jobs[part], batch.steps[part], batch.sizer)
+        else:
+            batch.sizer.forgive()
+            self.capacity.note_full_memory()
+            self._tasks.start_soon(self._try_again, batch)
+
+    async def _try_again(self, batch: _Batch) -> None:
+        await anyio.sleep(MEMORY_WAIT)
+        self._add_batch(batch.jobs, batch.steps, batch.sizer).tries = batch.tries + 1
+        self._work_arrived.set()
 
     def _interrupt_if_unwanted(self) -> None:
         if self._running and not self._running.wanted:
@@ -235,10 +241,9 @@ class Scheduler:
         self._waiting = [job for job in self._waiting if not job.started]
         if urgency == "partial":
             self._partials_due = time.monotonic() + CROWDED_ROUND
-        return self._add_batch(jobs, steps, self._sizers[urgency])
+        return self._add_batch(jobs, steps, self._sizers[urgency], limit)
 
-    def _add_batch(self, jobs: list[Job], steps: list[Step], sizer: BatchSizer) -> _Batch:
-        self._batches.append(
-            batch := _Batch(jobs, steps, self.model.encode(steps), sizer, sum(map(self._frames, steps)))
-        )
+    def _add_batch(self, jobs: list[Job], steps: list[Step], sizer: BatchSizer, limit: int = 0) -> _Batch:
+        batch = _Batch(jobs, steps, self.model.encode(steps), sizer, limit, sum(map(self._frames, steps)))
+        self._batches.append(batch)
         return batch

@@ -45,9 +45,6 @@ class Engine(Protocol):
     def read_ahead(self) -> int:
         """Samples of a file that should be in flight, to fill the batches."""
 
-    async def open_state(self) -> Any:
-        """The model's `open_state`, which waits a little if the device is full."""
-
     def submit(self, prepare: Callable[[], Step], urgency: Urgency) -> Job:
         """`prepare` is called as the job starts, so that it can take all that has arrived by then."""
 

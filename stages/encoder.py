@@ -19,9 +19,9 @@ QUIET_STEP = 0.96  # without partials, steps only serve to end turns in noise
 
 
 class _Stretch:
-    def __init__(self, origin: int, state: object, outbox: Outbox, context: Context) -> None:
+    def __init__(self, origin: int, outbox: Outbox, context: Context) -> None:
         self._outbox, self._context, self._model = outbox, context, context.engine.model
-        self._state = state
+        self._state = self._model.open_state()
         self._cadence = self._model.cadence(context.options.choices)
         self._origin = self._end = origin
         self._stepped = origin - self._cadence.early
@@ -99,7 +99,7 @@ async def encode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
             async for message in inbox:
                 match message:
                     case Features() if context.pace != "file":
-                        stretch = stretch or _Stretch(message.start, await context.engine.open_state(), outbox, context)
+                        stretch = stretch or _Stretch(message.start, outbox, context)
                         stretch.add(message)
                     case Voice():
                         speaking, mark = message.speaking, message.at
