@@ -25,6 +25,7 @@ from earful.stages.options import parse_options
 # Nobody waits on a file's turns, and the model does better with whole sentences.
 FILE_DEFAULTS = {"silence_timeout": 1.5}
 BLOCK_SECONDS: dict[Pace, float] = {"file": 2.0, "lockstep": 0.08, "live": 0.02}
+STORED_BLOCK_SECONDS = 8.0  # of a file that is all there: each block costs a trip to a thread
 
 
 class Transcript(msgspec.Struct, frozen=True):
@@ -67,7 +68,8 @@ async def run_media(
 async def _send_media(
     stream: Stream, media: Media, pace: Pace, on_audio: Callable[[float], None], timings: Timings
 ) -> None:
-    blocks = media.blocks(to_samples(BLOCK_SECONDS[pace]))
+    size = STORED_BLOCK_SECONDS if pace == "file" and media.stored else BLOCK_SECONDS[pace]
+    blocks = media.blocks(to_samples(size))
     start, seconds = anyio.current_time(), 0.0
     with closing(blocks):
         while True:

@@ -26,6 +26,7 @@ from earful.stages.messages import (
     to_seconds,
 )
 from earful.stages.recovery import Recovery
+from earful.stages.rough_times import quietest, retimed
 from earful.stages.settle import ANCHOR_WORDS, DRIFT
 from earful.stages.side_by_side import side_by_side
 from earful.stages.turn import Turn
@@ -49,6 +50,7 @@ class Endpointer:
         self._longest = to_samples(self._options.max_turn)
         self._margin = min(to_samples(3), self._longest // 3)  # in which a long turn is cut
         self._urgency: Urgency = "file" if context.pace == "file" else "final"
+        self._rough: bool = getattr(context.engine.model, "rough_times", False)
         self._turns = 0
         self._turn: Turn | None = None
         self._spent = 0  # audio before this belongs to finished turns
@@ -174,6 +176,10 @@ class Endpointer:
     async def _cut_long_turn(self, turn: Turn) -> None:
         """Word times are too rough to cut audio by. So the next turn overlaps, and skips what was said."""
         end = turn.first + self._longest
+        if self._rough:  # it could not even find its place in an overlap
+            cut = quietest(self._features.between(end - self._margin, end), self._context.engine.model.mel.hop)
+            await self._finish(turn, await self._words(turn, cut), cut, "length")
+            return await self._go_on(Turn(cut, cut, cut, self._said))
         # An incremental model may not have finished its last word.
         words = self._live.unsaid()[:-1] if self._live.used else await self._words(turn, end)
         words = await self._recovery.up_to_cut(words, self._margin, end)
@@ -208,7 +214,7 @@ class Endpointer:
         final_pass = self._pass or self._start_pass(turn, end, self._urgency)
         words = await self._recovery.own_words(turn, final_pass, end)
         self._pass = None
-        return words or self._live.unsaid()
+        return retimed(words, turn.appended_words) if self._rough else words or self._live.unsaid()
 
     async def _finish(self, turn: Turn, words: list[TimedWord], end: int, reason: Reason | Literal["length"]) -> None:
         self._spent = end

@@ -4,7 +4,7 @@ import io
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import av
 import numpy as np
@@ -17,11 +17,13 @@ from earful.stages.pcm import Resampler, to_mono
 
 # A playlist or a concat list would otherwise make FFmpeg open the files and URLs that it names.
 NOTHING_ELSE = {"protocol_whitelist": "none"}
+LONG_WAV_PACKETS = {"max_size": "32768"}  # bytes
 # Formats whose headers state an exact length. Others' lengths are guessed from a bit rate.
 EXACT_LENGTHS = ("flac", "mov", "matroska", "aiff")
 # Programs that write WAV to a pipe leave zero or one of the largest numbers as its length.
 NO_WAV_LENGTH = range(0x7FF00000, 1 << 32)
 LARGEST_OGG_PAGE = 65_307
+SHORTEST_GATHER = 0.25  # seconds; smaller blocks are for live audio, which must not wait
 MISSING_SECONDS = 0.25  # more than codec delay and padding explain
 
 
@@ -30,6 +32,7 @@ class Media:
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._file = file
+        self.stored = file.seekable()  # and not arriving through a pipe
         self.seconds: float | None = None
 
     def blocks(self, size: int) -> Generator[Floats]:
@@ -37,7 +40,7 @@ class Media:
         held: list[Floats] = []
         count, problem = 0, None
         try:
-            for samples in self._decode():
+            for samples in self._decode(size / SAMPLE_RATE / 2):
                 held.append(samples)
                 count += len(samples)
                 if count >= size:
@@ -51,7 +54,7 @@ class Media:
         if problem:
             raise problem
 
-    def _decode(self) -> Iterator[Floats]:
+    def _decode(self, gather: float) -> Iterator[Floats]:
         head = self._file.peek(4096)[:4096]
         if not head:
             raise AudioError("it is empty")
@@ -63,8 +66,9 @@ class Media:
                 file.seek(0)
             try:
                 source = file if file.seekable() else _Pipe(self._file)
+                options = NOTHING_ELSE | (LONG_WAV_PACKETS if self.stored and head.startswith(b"RIFF") else {})
                 container = stack.enter_context(
-                    av.open(source, "r", container_options=NOTHING_ELSE, metadata_errors="replace")
+                    av.open(source, "r", container_options=options, metadata_errors="replace")
                 )
             except (av.FFmpegError, OSError) as error:
                 raise AudioError("it is not audio or video in a known format, or it is cut short") from error
@@ -78,7 +82,7 @@ class Media:
                     (stream.start_time or 0) * (stream.time_base or 0)
                 )
             decoded = 0
-            for samples in _samples(container, stream):
+            for samples in _samples(container, stream, gather):
                 decoded += len(samples)
                 yield samples
             seconds = decoded / SAMPLE_RATE
@@ -112,8 +116,18 @@ def _is_cut_short(head: bytes, file: io.BufferedIOBase) -> bool:
     return False
 
 
-def _samples(container: "av.container.InputContainer", stream: av.AudioStream) -> Iterator[Floats]:
+def _samples(container: "av.container.InputContainer", stream: av.AudioStream, gather: float) -> Iterator[Floats]:
+    """A codec's frames are short, and each costs Python, so they are converted up to `gather` seconds at a time."""
     resampler, shape, lost = Resampler(SAMPLE_RATE), None, 0.0
+    packer: av.AudioResampler | None = None
+
+    def convert(frame: av.AudioFrame | None) -> Iterator[Floats]:
+        """None gives all that is held."""
+        for packed in packer.resample(frame) if packer else ():
+            yield resampler.push(to_mono(packed.to_ndarray().reshape(packed.samples, -1)))
+        if frame is None:
+            yield resampler.drain()
+
     try:
         for packet in container.demux(stream):
             try:
@@ -124,16 +138,19 @@ def _samples(container: "av.container.InputContainer", stream: av.AudioStream) -
             for frame in frames:
                 assert isinstance(frame, av.AudioFrame)
                 if shape != (shape := (frame.sample_rate, frame.layout.name, frame.format.name)):
+                    yield from convert(None)
                     if not LOWEST_RATE <= frame.sample_rate <= HIGHEST_RATE:
                         raise AudioError(
                             f"its sample rate, {frame.sample_rate} Hz, is outside {LOWEST_RATE} to {HIGHEST_RATE}"
                         )
-                    yield resampler.drain()
-                    resampler, packer = Resampler(frame.sample_rate), av.AudioResampler("flt", threads=1)
-                for packed in packer.resample(frame):
-                    yield resampler.push(to_mono(packed.to_ndarray().reshape(packed.samples, -1)))
+                    size = round(min(gather, 1) * frame.sample_rate) if gather > SHORTEST_GATHER else None
+                    resampler = Resampler(frame.sample_rate)
+                    packer = av.AudioResampler("flt", frame_size=size, threads=1)
+                yield from convert(frame)
     except av.FFmpegError as error:
+        with suppress(av.FFmpegError):
+            yield from convert(None)
         raise AudioError(f"it is damaged or truncated ({error.strerror})") from error
-    yield resampler.drain()
+    yield from convert(None)
     if lost > MISSING_SECONDS:
         raise AudioError(f"it is damaged: {lost:.1f} s of it could not be decoded")

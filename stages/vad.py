@@ -34,16 +34,23 @@ class _NoiseFloor:
 
     def __init__(self) -> None:
         self._minima = deque([NOISE_LEVEL], maxlen=5)  # a guess, for streams that start in speech
+        self._least = NOISE_LEVEL
         self._smoothed = math.nan
         self._frames = 0
 
-    def update(self, power: float) -> float:
-        self._smoothed = min(power, self._smoothed) * 0.5 + power * 0.5 if self._frames else power
-        if self._frames % 25 == 0:
-            self._minima.append(math.inf)
-        self._frames += 1
-        self._minima[-1] = min(self._minima[-1], self._smoothed)
-        return max(min(self._minima), INAUDIBLE)
+    def follow(self, powers: list[float]) -> list[float]:
+        """The floor at each of the next frames."""
+        minima, least, smoothed, floors = self._minima, self._least, self._smoothed, []
+        for frame, power in enumerate(powers, self._frames):
+            smoothed = smoothed * 0.5 + power * 0.5 if power > smoothed else power
+            if frame % 25 == 0:
+                minima.append(math.inf)
+                least = min(minima)
+            if smoothed < minima[-1]:
+                minima[-1], least = smoothed, min(least, smoothed)
+            floors.append(least if least > INAUDIBLE else INAUDIBLE)
+        self._least, self._smoothed, self._frames = least, smoothed, self._frames + len(powers)
+        return floors
 
 
 class WebRtcDetector:
@@ -57,17 +64,20 @@ class WebRtcDetector:
         self._peak = INAUDIBLE
 
     def detect(self, frames: Floats) -> list[bool]:
-        centred = frames - frames.mean(axis=1, keepdims=True)
+        size = self.frame_samples
+        centred = frames - np.add.reduce(frames, axis=1, keepdims=True) / size
         slopes = centred[:, 1:] - centred[:, :-1]  # consonants, which rumble would hide
-        powers = (np.einsum("ij,ij->i", part, part) / self.frame_samples for part in (centred, slopes))
-        gains, loud = [], []
-        for power, treble in zip(*(part.tolist() for part in powers), strict=True):
-            floor, treble_floor = self._floor.update(power), self._treble_floor.update(treble)
-            self._peak = max(power, self._peak * PEAK_DECAY, INAUDIBLE)
-            gains.append(32767 * math.sqrt(min(SPEECH_LEVEL / self._peak, max(1.0, NOISE_LEVEL / floor))))
+        powers, trebles = ((np.einsum("ij,ij->i", part, part) / size).tolist() for part in (centred, slopes))
+        floors, treble_floors = self._floor.follow(powers), self._treble_floor.follow(trebles)
+        gains, loud, peak = [], [], self._peak
+        for power, treble, floor, treble_floor in zip(powers, trebles, floors, treble_floors, strict=True):
+            peak = max(power, peak * PEAK_DECAY, INAUDIBLE)
+            gains.append(32767 * math.sqrt(min(SPEECH_LEVEL / peak, NOISE_LEVEL / floor if floor < NOISE_LEVEL else 1)))
             loud.append(power > floor * ABOVE_FLOOR or treble > treble_floor * ABOVE_FLOOR)
-        levelled = (centred * np.array(gains, np.float32)[:, None]).clip(-32767, 32767).astype(np.int16)
+        self._peak = peak
+        centred *= np.array(gains, np.float32)[:, None]
+        levelled = np.minimum(np.maximum(centred, -32767), 32767).astype(np.int16).tobytes()
         return [
-            self._vad.is_speech(frame.tobytes(), SAMPLE_RATE) and above
-            for frame, above in zip(levelled, loud, strict=True)
+            self._vad.is_speech(levelled[at : at + 2 * size], SAMPLE_RATE, size) and above
+            for at, above in zip(range(0, len(levelled), 2 * size), loud, strict=True)
         ]

@@ -4,14 +4,17 @@ import argparse
 import io
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, cast
 
+import anyio
 import msgspec
 from tqdm import tqdm
 
 from earful.native.errors import AudioError, OptionError
+from earful.pipeline.capacity import on_accelerator
 from earful.pipeline.cli.common import (
     add_stream_arguments,
     complain,
@@ -22,10 +25,13 @@ from earful.pipeline.cli.common import (
 )
 from earful.pipeline.files import open_audio, run_media
 from earful.pipeline.service import Service
+from earful.pipeline.signals import Signal
 from earful.pipeline.subtitles import SubtitleWriter
+from earful.stages.context import Pace
 from earful.stages.events import Event, Final, Ready
 from earful.stages.media import Media
 
+GPU_FILES = 32  # at once, to fill the batches
 BAR = "{desc} {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s [{remaining} left]"
 
 
@@ -42,7 +48,7 @@ async def run(arguments: argparse.Namespace) -> int:
         raise OptionError(f"--format {arguments.format} makes one subtitle file: give it one file at a time")
     async with load_service(arguments) as service:
         start = time.perf_counter()
-        results = [await _transcribe(service, name, arguments, options) for name in arguments.files]
+        results = await _transcribe_all(service, arguments, options)
         if arguments.stats:
             print_stats(service, sum(seconds for seconds, _ in results), time.perf_counter() - start)
     return 0 if all(succeeded for _, succeeded in results) else 1
@@ -68,11 +74,56 @@ def _formatter(kind: str) -> Callable[[Event], str]:
     return render
 
 
-async def _transcribe(
-    service: Service, name: str, arguments: argparse.Namespace, options: dict[str, Any]
-) -> tuple[float, bool]:
+class _Reading:
+    """One file's run. What it reports waits here until the files before it have been shown."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.length: float | None = None  # seconds, if the file says
+        self.reports: deque[Event | float] = deque()  # a number is the seconds read so far
+        self.problem: AudioError | None = None
+        self.over = False
+        self.changed = Signal()
+
+    async def run(self, service: Service, pace: Pace, options: dict[str, Any]) -> None:
+        def report(item: Event | float) -> None:
+            self.length = media.seconds
+            self.reports.append(item)
+            self.changed.notify()
+
+        stdin = cast(io.BufferedReader, sys.stdin.buffer) if self.name == "-" else None
+        try:
+            with nullcontext(stdin) if stdin else open_audio(self.name) as file:
+                media = Media(file)
+                await run_media(service, media, report, pace, report, **options)
+        except AudioError as error:
+            self.problem = error
+        self.over = True
+        self.changed.notify()
+
+
+async def _transcribe_all(
+    service: Service, arguments: argparse.Namespace, options: dict[str, Any]
+) -> list[tuple[float, bool]]:
+    at_once = GPU_FILES if on_accelerator(service.model) and "-" not in arguments.files else 1
+    readings: deque[_Reading] = deque()
+    results = []
+    try:
+        async with anyio.create_task_group() as tasks:
+            for name in arguments.files:
+                readings.append(_Reading(name))
+                tasks.start_soon(readings[-1].run, service, "lockstep" if arguments.live else "file", options)
+                if len(readings) == at_once:
+                    results.append(await _show(readings.popleft(), arguments))
+            results += [await _show(reading, arguments) for reading in readings]
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    return results
+
+
+async def _show(reading: _Reading, arguments: argparse.Namespace) -> tuple[float, bool]:
     """Returns the seconds of audio read, and whether that was all of it."""
-    render, done, problem = _formatter(arguments.format), 0.0, None
+    render, done, name = _formatter(arguments.format), 0.0, reading.name
     bar = tqdm(desc=printable(name)[-30:], unit=" s", unit_scale=True, leave=False, disable=None)
     # A bar would overwrite an unfinished line on the same terminal.
     held: list[str] | None = [] if arguments.format == "text" and sys.stdout.isatty() and name != "-" else None
@@ -92,19 +143,21 @@ async def _transcribe(
 
     def advance(seconds: float) -> None:
         nonlocal done
-        if media.seconds:
-            bar.total, bar.bar_format = max(media.seconds, seconds + 0.01), BAR
+        if reading.length:
+            bar.total, bar.bar_format = max(reading.length, seconds + 0.01), BAR
         bar.update(seconds - done)
         done = seconds
 
-    try:
-        with bar, nullcontext(cast(io.BufferedReader, sys.stdin.buffer)) if name == "-" else open_audio(name) as file:
-            media = Media(file)
-            await run_media(service, media, show, "lockstep" if arguments.live else "file", advance, **options)
-    except AudioError as error:
-        problem = error
+    with bar:
+        while reading.reports or not reading.over:
+            if not reading.reports:
+                await reading.changed.wait()
+            elif isinstance(report := reading.reports.popleft(), float):
+                advance(report)
+            else:
+                show(report)
     if arguments.format == "text":
         print("".join(held or ()), flush=True)  # even after a failure, so that line n is file n
-    if problem:
-        complain(f"{name}: {problem}")
-    return done, problem is None
+    if reading.problem:
+        complain(f"{name}: {reading.problem}")
+    return done, reading.problem is None

@@ -1,0 +1,80 @@
+"""Keeps many of a file's turns in flight, so that the model gets full batches."""
+
+import math
+from collections import deque
+
+import anyio
+from msgspec.structs import replace
+
+from earful.native.model import SAMPLE_RATE
+from earful.stages.chunker import PRE_ROLL
+from earful.stages.context import Context, Inbox, Outbox, Stage
+from earful.stages.events import SpeechStart
+from earful.stages.messages import Boundary, Features, Message, Voice
+
+
+class _Part:
+    """Stretches that depend on no earlier one."""
+
+    def __init__(self, room: int) -> None:
+        self.feed, self._inbox = anyio.create_memory_object_stream[Message](room)
+        self._outbox, self.results = anyio.create_memory_object_stream[Message](math.inf)
+        self.samples = 0
+        self.passed_on = anyio.Event()
+
+    async def run(self, stage: Stage, context: Context) -> None:
+        await stage(self._inbox, self._outbox, context)
+        self._outbox.close()
+
+    def close(self) -> None:
+        for end in (self.feed, self._inbox, self._outbox, self.results):
+            end.close()
+
+
+async def side_by_side(find_turns: Stage, inbox: Inbox, outbox: Outbox, context: Context) -> None:
+    """Gives the events that one `find_turns` would, from one for each part of the file."""
+    engine, model = context.engine, context.engine.model
+    reach = max(PRE_ROLL, model.padding) + model.token_lag + model.mel.hop  # of a turn's words, back from its mark
+    parts: deque[_Part] = deque()
+    turns = 0
+
+    async def pass_on(part: _Part, previous: _Part | None) -> None:
+        nonlocal turns
+        if previous:
+            await previous.passed_on.wait()
+        earlier = turns
+        async for message in part.results:
+            turns += isinstance(message, SpeechStart)
+            number = getattr(message, "turn", None)
+            await outbox.send(message if number is None else replace(message, turn=earlier + number))
+        parts.popleft().close()
+        part.passed_on.set()
+
+    def begin() -> _Part:
+        part = _Part(engine.read_ahead // SAMPLE_RATE)  # a message holds up to a second
+        tasks.start_soon(part.run, find_turns, context)
+        tasks.start_soon(pass_on, part, parts[-1] if parts else None)
+        parts.append(part)
+        return part
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            part, closed_at = begin(), math.inf
+            async for message in inbox:
+                match message:
+                    case Features():
+                        part.samples += len(message.values) * model.mel.hop
+                    case Boundary():
+                        closed_at = message.at
+                    case Voice():
+                        if message.at - reach >= closed_at:
+                            part.feed.close()
+                            while sum(each.samples for each in parts) > engine.read_ahead:
+                                await parts[0].passed_on.wait()
+                            part = begin()
+                        closed_at = math.inf
+                await part.feed.send(message)
+            part.feed.close()
+    finally:
+        for part in parts:
+            part.close()
