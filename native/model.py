@@ -60,6 +60,7 @@ class Step(NamedTuple):
     rivals: bool = False  # asks a CTC model for each frame's runners-up too
     offline: bool = False  # a file's step, for a continuous model
     guess: str = ""  # a turn's live text, which can save a language model steps and never changes the result
+    notes: dict[str, Any] | None = None  # the same for all of a stream's steps, for the model to keep things in
 
 
 Rivals = list[tuple[int, float]]

@@ -91,6 +91,7 @@ class Context:
     engine: Engine
     timings: Timings
     horizon: Horizon = field(default_factory=Horizon)
+    notes: dict[str, Any] = field(default_factory=dict)  # the model's own
 
 
 Stage = Callable[[Inbox, Outbox, Context], Awaitable[None]]

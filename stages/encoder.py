@@ -77,7 +77,7 @@ class _Stretch:
         self._stepped = self._end if last else self._stepped + self._fresh()
         features, options = np.concatenate(self._waiting), self._context.options
         self._waiting = [features[:0]]
-        return Step(features, self._state, rivals=bool(options.hotwords), choices=options.choices, last=last)
+        return Step(features, self._state, options.choices, last, bool(options.hotwords), notes=self._context.notes)
 
     async def _deliver(self, job: Job) -> None:
         output = await job.result()

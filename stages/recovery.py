@@ -8,7 +8,7 @@ from earful.stages.context import Context, Urgency
 from earful.stages.decoders.words import SUSTAIN
 from earful.stages.final_pass import FeatureLog, FinalPass
 from earful.stages.messages import TimedWord, to_samples
-from earful.stages.settle import DRIFT, words_after
+from earful.stages.settle import DRIFT, spelling, words_after
 from earful.stages.turn import Turn
 
 SKIPPED = to_samples(0.6)  # without words after a cut, before the model is asked again
@@ -21,7 +21,7 @@ class Recovery:
 
     async def own_words(self, turn: Turn, final_pass: FinalPass, end: int) -> list[TimedWord]:
         """The words of a pass that no earlier turn has had, with any that the pass skipped."""
-        words = words_after(turn.before, await final_pass.words())
+        words = self._after(turn.before, await final_pass.words())
         if not self.used:
             return words
         if not words and (turn.appended_words or not turn.before):
@@ -47,11 +47,17 @@ class Recovery:
         """Whether a pass shows that the live window was blank in speech."""
         return self.used and bool(words) and words[-1].end > turn.heard_until + DRIFT
 
+    def _after(self, before: Sequence[TimedWord], words: list[TimedWord]) -> list[TimedWord]:
+        if self.used and self._context.engine.model.decoder == "language_model":
+            # It times the edges of words, so a cut leaves at most the end of one in the audio.
+            return words[1:] if before and words and spelling(words[0]) == spelling(before[-1]) else words
+        return words_after(before, words)
+
     async def _fragment(self, before: Sequence[TimedWord], start: int, end: int) -> list[TimedWord]:
         """Words that the model left out beside a cut. Given their audio alone, it hears them."""
         final_pass = FinalPass(self._context, self._features.between(start, end), (0, 0), self._urgency)
         try:
-            words = words_after(before, await final_pass.words())
+            words = self._after(before, await final_pass.words())
         finally:
             final_pass.cancel()
         return [replace(word, end=min(word.end, end)) for word in words if word.start < end]

@@ -30,9 +30,9 @@ def token_spans(attention: Sequence[Floats], mels: Floats) -> list[tuple[int, in
     return spans
 
 
-def loud_frames(mels: Floats) -> NDArray[np.intp]:
+def loud_frames(mels: Floats, depth: float = QUIET) -> NDArray[np.intp]:
     levels = np.maximum.reduceat(mels.max(axis=1), np.arange(0, len(mels), MELS_PER_FRAME))
-    return np.flatnonzero(levels > levels.max() - QUIET)
+    return np.flatnonzero(levels > levels.max() - depth)
 
 
 def similarity(weights: Floats) -> Floats:

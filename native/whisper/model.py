@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from earful.native.arrays import Floats
 from earful.native.graph import Runtime
-from earful.native.mels import whisper_mels
+from earful.native.mels import WHISPER_SILENCE, whisper_mels
 from earful.native.model import Cadence, Choices, Sliced, Step, Token
 from earful.native.vocabulary import ByteVocabulary
 from earful.native.whisper import silence
@@ -16,6 +17,8 @@ from earful.native.whisper.window import CONTEXT, Window
 
 STEP_FRAMES = 24  # a step encodes its whole context, so shorter ones would only fill the CPU
 SPLIT_FRAMES = 5 * FRAMES_A_SECOND
+SHORT_TURN, MARGIN = 40, 16  # frames
+AUDIBLE = 6.0  # powers of ten below the loudest frame
 SKIPPED = 60  # frames of sound with no text, before the model is asked again
 
 
@@ -51,16 +54,15 @@ class Whisper:
         yield from self._transcribe([clip for some in clips for clip in some])
         extras = [[] if step.state else _skipped(some) for step, some in zip(steps, clips, strict=True)]
         yield from self._transcribe([clip for some in extras for clip in some])
-        return [
-            step.state.update(step.features, *some) if step.state else _joined(some + more)
-            for step, some, more in zip(steps, clips, extras, strict=True)
-        ]
+        return [_conclude(step, some + more) for step, some, more in zip(steps, clips, extras, strict=True)]
 
     def _clips(self, step: Step) -> list[Clip]:
-        language = self._languages.get(step.choices.language or "auto")
-        if step.state:
-            return [step.state.clip(step.features, language)]
-        return _split(Clip(step.features, 0, language))
+        clip = step.state.clip(step.features) if step.state else _turn(step.features)
+        clip.language = self._languages.get(step.choices.language or "auto", clip.language)
+        clip.usual_language = (step.notes or {}).get("language")
+        if step.guess:
+            clip.draft = self.vocabulary.tokens(f" {step.guess}")
+        return _split(clip)
 
     def _transcribe(self, clips: Sequence[Clip]) -> Sliced[None]:
         """Steady noise needs no pass."""
@@ -72,8 +74,15 @@ class Whisper:
                 clip.tokens = []
 
 
+def _turn(mels: Floats) -> Clip:
+    """A lone word is heard better with silence around it."""
+    margin = MARGIN if len(mels) < SHORT_TURN * MELS_PER_FRAME else 0
+    return Clip(np.pad(mels, ((margin * MELS_PER_FRAME,), (0,)), constant_values=WHISPER_SILENCE), -margin)
+
+
 def _part(clip: Clip, start: int, end: int) -> Clip:
-    return Clip(clip.mels[start * MELS_PER_FRAME : end * MELS_PER_FRAME], clip.first + start, clip.language)
+    mels = clip.mels[start * MELS_PER_FRAME : end * MELS_PER_FRAME]
+    return Clip(mels, clip.first + start, clip.language, clip.usual_language)
 
 
 def _split(clip: Clip) -> list[Clip]:
@@ -91,12 +100,17 @@ def _skipped(clips: Sequence[Clip]) -> list[Clip]:
     for clip in clips:
         if tokens := clip.tokens:
             start, end = tokens[0].frame - clip.first, tokens[-1].frame + tokens[-1].duration - clip.first
-            loud = loud_frames(clip.mels)
+            loud = loud_frames(clip.mels, AUDIBLE)
             for first, last in ((0, start), (end, clip.frames)):
                 if ((loud >= first) & (loud < last)).sum() >= SKIPPED:
                     parts.append(_part(clip, first, last))
     return [part for part in parts if silence.change(part.mels) >= silence.LIVELY]
 
 
-def _joined(clips: Sequence[Clip]) -> list[Token]:
+def _conclude(step: Step, clips: Sequence[Clip]) -> list[Token]:
+    if step.state:
+        window: Window = step.state
+        return window.update(step.features, clips[0])
+    if step.notes is not None and clips[0].tokens and clips[0].sure_of_language:
+        step.notes["language"] = clips[0].language
     return sorted((token for clip in clips for token in clip.tokens), key=lambda token: token.frame)

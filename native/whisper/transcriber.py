@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from earful.native.arrays import Floats
 from earful.native.graph import Runtime, Segment
@@ -18,6 +19,8 @@ from earful.native.whisper.encoder import Encoder, input_rows
 
 LIKELY_RATE, HIGHEST_RATE = 6, 40  # tokens a second; some scripts take three for each letter
 SPARE_TOKENS = 8
+HABIT = 50  # how much likelier the language of the last turn is than any other: a word or two can pass for many
+SURE = 0.6
 NOISE_LANGUAGE, SOME_DOUBT = "nn", 0.2  # the published models take steady noise for Nynorsk
 
 
@@ -28,10 +31,12 @@ class Clip:
     mels: Floats
     first: int = 0  # its place in the turn or the stretch, in frames
     language: int | None = None  # its token
+    usual_language: int | None = None  # which detection leans to
     context: int = WINDOW
     prefix: Sequence[Token] = ()
-    draft: Sequence[Token] = ()
+    draft: Sequence[int] = ()
     no_speech: float = 0.0  # the model's own probability
+    sure_of_language: bool = False
     tokens: list[Token] = field(default_factory=list)  # the prefix's too, timed from frame 0 of the turn or stretch
     attention: list[Floats] = field(default_factory=list)  # [heads, frames], for each row from the first on
 
@@ -91,15 +96,20 @@ class Transcriber:
         shares = np.exp(logits - logits.max(), dtype=np.float64)
         clip.no_speech = float(shares[self._no_speech] / shares.sum())
         if self._languages:
-            detected = self._languages[logits[self._languages].argmax()]
-            if detected == self._noise_language != clip.language and clip.no_speech > SOME_DOUBT:
-                clip.no_speech = 1.0
-            clip.language = clip.language or detected
+            self._detect(clip, shares[self._languages] / shares[self._languages].sum())
         prompt = [self._untimed] if clip.language is None else [clip.language, self._task, self._untimed]
         likely, most = (SPARE_TOKENS + rate * clip.frames // FRAMES_A_SECOND for rate in (LIKELY_RATE, HIGHEST_RATE))
         most = min(most, len(self._positions) - 1 - len(prompt))
-        prefix, draft = ([each.token for each in some] for some in (clip.prefix, clip.draft))
-        return Generation(slot, 1, self.head.embed(prompt), likely, most, prefix, draft)
+        prefix = [each.token for each in clip.prefix]
+        return Generation(slot, 1, self.head.embed(prompt), likely, most, prefix, clip.draft)
+
+    def _detect(self, clip: Clip, shares: NDArray[np.float64]) -> None:
+        likeliest = self._languages[shares.argmax()]
+        if likeliest == self._noise_language != clip.language and clip.no_speech > SOME_DOUBT:
+            clip.no_speech = 1.0
+        leaning = np.where(np.equal(self._languages, clip.usual_language or -1), HABIT * shares, shares)
+        clip.language = clip.language or self._languages[leaning.argmax()]
+        clip.sure_of_language = clip.language == likeliest and shares.max() > SURE
 
 
 def _timed(clip: Clip, generation: Generation, vocabulary: ByteVocabulary) -> list[Token]:

@@ -25,11 +25,12 @@ class Window:
         self._first = 0  # in frames
         self._language: int | None = None
 
-    def clip(self, features: Floats, language: int | None) -> Clip:
+    def clip(self, features: Floats) -> Clip:
         """What a step has to hear. Nothing changes until `update`, so a step that fails can be tried again."""
         mels, prefix = np.concatenate([self._mels, features])[: WINDOW * MELS_PER_FRAME], self._prefix
         context = min(WINDOW, max(CONTEXT, len(mels) // MELS_PER_FRAME + PADDING))
-        return Clip(mels, self._first, language or self._language, context, prefix.forced, prefix.open)
+        draft = [token.token for token in prefix.open]
+        return Clip(mels, self._first, self._language, context=context, prefix=prefix.forced, draft=draft)
 
     def update(self, features: Floats, clip: Clip) -> list[Token]:
         """Takes in a step's result, and returns the hypothesis."""
