@@ -15,7 +15,8 @@ fi
 
 [ -d .venv ] || python3 -m venv .venv
 export PATH="$PWD/.venv/bin:$PATH"
-# Python compiles what it imports, which is a small part of these packages.
+# Python compiles and keeps what it imports, which is a small part of these packages.
+unset PYTHONDONTWRITEBYTECODE
 pip install --quiet --no-compile --editable ".[dev]"
 pip install --quiet --no-deps silero-vad==6.3
 earful models download
