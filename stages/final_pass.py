@@ -49,7 +49,9 @@ class FinalPass:
             context.options.choices if context.pace == "file" else context.options.choices._replace(lookahead=None)
         )
         self._decoder = new_decoder(context, features.start - before * mel.hop)
-        step = Step(padded, rivals=bool(context.options.hotwords), choices=choices, last=True, guess=guess, notes=context.notes)
+        step = Step(
+            padded, rivals=bool(context.options.hotwords), choices=choices, last=True, guess=guess, notes=context.notes
+        )
         self._job = context.engine.submit(lambda: step, urgency)
         self._words: list[TimedWord] | None = None
 
