@@ -7,13 +7,13 @@ the header, four tokens a second, and the end. The last few tokens of each step 
 
 import argparse
 import time
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 from corpus import ROOT, cpu_name
 
 from earful.native import catalog
-from earful.native.arrays import Floats
 from earful.native.model import Step, complete
 from earful.native.qwen.model import Qwen
 from earful.native.transformer.greedy import Generation
@@ -31,9 +31,9 @@ def timed(model: Qwen, step: Step, seconds: int, revised: int, guessed: bool = F
     if guessed:
         step, text = step._replace(guess=model.vocabulary.text(text)), words[:count]
 
-    def scripted(generation: Generation, scores: Floats) -> tuple[int, float]:
+    def scripted(generation: Generation, *best: Any) -> tuple[int, float]:
         script = [*(text[len(generation.prefix) :] if generation.prefix else header + text), model.vocabulary.blank]
-        return script[len(generation.tokens)], choose(generation, scores)[1]
+        return script[len(generation.tokens)], choose(generation, *best)[1]
 
     with patch.object(model.greedy, "_choose", scripted):
         start = time.perf_counter()

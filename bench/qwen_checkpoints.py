@@ -53,9 +53,9 @@ def describe(encoder: Sequence[int], decoder: Sequence[int], words: Sequence[str
     return config, transformers.Qwen3ASRProcessor(transformers.Qwen3ASRFeatureExtractor(), tokenizer, CHAT_TEMPLATE)
 
 
-def write_random(folder: Path, size: str = "small") -> None:
+def write_random(folder: Path, size: str = "small", words: Sequence[str] = ()) -> None:
     """Its tokens are varied and depend on the audio. It hardly ever ends its text."""
-    config, processor = describe(*SIZES[size])
+    config, processor = describe(*SIZES[size], words)
     model = random_model(transformers.Qwen3ASRForConditionalGeneration, config, torch.bfloat16)
     decoder = model.model.language_model
     with torch.no_grad():

@@ -101,9 +101,9 @@ def answers(model: Qwen, steps: Sequence[Step], count: int) -> list[Answer]:
             seen[each] = {}
         return run(generations)
 
-    def watched(generation: Generation, scores: Floats) -> tuple[int, float]:
-        seen[generation][len(generation.tokens)] = scores.copy()
-        return choose(generation, scores)
+    def watched(generation: Generation, hidden: Floats, *best: Any) -> tuple[int, float]:
+        seen[generation][len(generation.tokens)] = hidden
+        return choose(generation, hidden, *best)
 
     with (
         patch.object(model.greedy, "run", limited),
@@ -112,8 +112,8 @@ def answers(model: Qwen, steps: Sequence[Step], count: int) -> list[Answer]:
     ):
         complete(model.encode(steps))
     return [
-        Answer(list(each.prefix), each.tokens, np.stack([logits[n] for n in range(len(each.tokens))]))
-        for each, logits in seen.items()
+        Answer(list(each.prefix), each.tokens, model.head.logits(np.stack([rows[n] for n in range(len(each.tokens))])))
+        for each, rows in seen.items()
     ]
 
 

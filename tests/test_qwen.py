@@ -1,20 +1,25 @@
 """Qwen3-ASR behind the stages and the server. Random weights say nothing, so some tests script what it writes."""
 
 import subprocess
+from unittest.mock import patch
 
 import compat
 import numpy as np
 import pytest
 import speech
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
 from qwen_reference import mels_of
+from qwen_times import hear, scripted
 from serving import EARFUL, serve
 from streams import finals, run, run_in_lockstep, text_of
 
 import earful
 from earful.native.model import Choices, Step, complete
 from earful.native.qwen.config import CELLS
-from earful.native.spacing import join_text
-from earful.stages.options import StreamOptions
+from earful.stages.messages import TimedWord
+from earful.stages.rough_times import retimed
 
 WORD = 0.4  # seconds
 
@@ -27,48 +32,11 @@ def environment(tmp_path_factory):
 @pytest.fixture(scope="module")
 async def recognizer(qwen_checkpoint, environment):
     recognizer = earful.Recognizer(qwen_checkpoint)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("EARFUL_CACHE", environment["EARFUL_CACHE"])
+    with pytest.MonkeyPatch.context() as changed:
+        changed.setenv("EARFUL_CACHE", environment["EARFUL_CACHE"])
         await recognizer.__aenter__()
     yield recognizer
     await recognizer.__aexit__(None, None, None)
-
-
-class Script:
-    """Replaces each token that the model picks with that of a listener who hears one of `words` every 0.4 s.
-
-    Like the real model, it writes a header unless given one, goes on from the forced text, and mishears a cut word.
-    """
-
-    def __init__(self, model, monkeypatch, audio, words, language="English"):
-        self.model, self.mels, self.words, self.language = model, mels_of(audio), words, language
-        self.starts = 0.5 + WORD * np.arange(len(words))
-        self.answers, self.firsts, begin = {}, [], model._begin
-
-        def scripted(state, step, rows):
-            generation = begin(state, step, rows)
-            self.answers[generation] = self.answer(state, step.choices, generation.prefix)
-            self.firsts.append(state.first / 100)
-            return generation
-
-        monkeypatch.setattr(model, "_begin", scripted)
-        monkeypatch.setattr(model.greedy, "_choose", lambda each, _: (self.answers[each][len(each.tokens)], 0.9))
-
-    def answer(self, state, choices, forced):
-        vocabulary, middle = self.model.vocabulary, state.heard // 2
-        first = (np.abs(self.mels - state.mels[middle]).sum(1).argmin() - middle) / 100
-        last = first + state.heard / 100
-        heard = [word for word, at in zip(self.words, self.starts, strict=True) if first <= at + WORD / 2 <= last]
-        if heard and self.starts[self.words.index(heard[-1])] + WORD > last:
-            heard[-1] = "oops"
-        text = join_text(heard)
-        if forced:
-            ending = vocabulary.text(forced[-6:])[-4:]
-            text = text[text.index(ending) + len(ending) :]
-        header = [*vocabulary.tokens(f"language {self.language if heard else None}"), vocabulary.token("<asr_text>")]
-        given = self.model._forced_header(state, choices)
-        assert given or not forced
-        return [*([] if given else header), *vocabulary.tokens(text), vocabulary.blank]
 
 
 def talk(seconds):
@@ -78,10 +46,14 @@ def talk(seconds):
     return audio + speech.noise(len(audio) / 16_000, -70)
 
 
-def script(recognizer, monkeypatch, seconds, words=None, **settings):
-    audio = talk(seconds)
-    words = words or [a + b + "x" for a in "abcdefghij" for b in "klmnopqrstuvwxyz"][: round(seconds / WORD)]
-    return audio, Script(recognizer._open().model, monkeypatch, audio, words, **settings)
+def evenly(words, start=0.5):
+    return [earful.Word(word, start + WORD * n, start + WORD * (n + 1), 1) for n, word in enumerate(words)]
+
+
+def speech_of(seconds):
+    """Audio, and made-up words to go with it."""
+    names = [a + b for a in "abcdefghij" for b in "klmnopqrstuvwxyz"]
+    return talk(seconds), names[: round(seconds / WORD)]
 
 
 def appended(events):
@@ -89,48 +61,67 @@ def appended(events):
 
 
 @pytest.mark.parametrize("language", [None, "en"])
-async def test_live_text_settles_once_and_shows_no_header(recognizer, monkeypatch, language):
-    audio, listener = script(recognizer, monkeypatch, 10)
-    events = await run_in_lockstep(recognizer, audio, language=language)
+async def test_live_text_settles_once_and_shows_no_header(recognizer, language):
+    model, (audio, words) = recognizer._open().model, speech_of(10)
+    with scripted(model, audio, evenly(words)), patch.object(model, "encode", wraps=model.encode) as encode:
+        events = await run_in_lockstep(recognizer, audio, language=language)
     (final,) = finals(events)
-    assert final.text.split() == appended(events) == listener.words and not final.revised
-    assert recognizer._open().model.vocabulary.text(list(listener.answers)[-1].similar).startswith(final.text[:60])
+    assert final.text.split() == appended(events) == words and not final.revised
+    assert encode.call_args.args[0][0].guess.startswith(final.text[:50])
     partials = [event for event in events if event.type == "partial"]
     assert len([event for event in partials if event.append]) >= 7
     assert any("oops" in event.tentative for event in partials)
     assert not any("language" in event.tentative or "English" in event.tentative for event in partials)
-    assert np.abs([word.start for word in final.words] - listener.starts).max() < 0.6
+    assert max(abs(word.start - true.start) for word, true in zip(final.words, evenly(words), strict=True)) < 0.7
 
 
-async def test_speech_that_outlasts_the_live_prompt_loses_and_doubles_no_word(recognizer, monkeypatch):
-    audio, listener = script(recognizer, monkeypatch, 40)
-    events = await run_in_lockstep(recognizer, audio, step=1.5)
-    assert len(finals(events)) >= 2 and text_of(events).split() == appended(events) == listener.words
-    assert max(listener.firsts) == 24  # seconds that the live prompt has let go
+async def test_speech_that_outlasts_the_live_prompt_loses_and_doubles_no_word(recognizer):
+    model, (audio, words) = recognizer._open().model, speech_of(40)
+    with scripted(model, audio, evenly(words)), patch.object(model, "_forget", wraps=model._forget) as forget:
+        events = await run_in_lockstep(recognizer, audio, step=1.5)
+    assert forget.called and len(finals(events)) >= 2 and text_of(events).split() == appended(events) == words
 
 
-async def test_a_file_is_cut_into_turns_between_words(recognizer, monkeypatch, tmp_path):
-    audio, listener = script(recognizer, monkeypatch, 20)
-    transcript = await recognizer.transcribe(speech.write_wav(tmp_path / "talk.wav", audio), max_turn=8)
-    assert len(transcript.turns) >= 3 and transcript.text.split() == listener.words
+async def test_a_file_is_cut_at_its_gaps_however_wrong_the_word_times_are(recognizer, tmp_path):
+    audio, words = speech_of(16)
+    for gap in (6, 12):
+        audio[16_000 * gap - 1400 : 16_000 * gap + 1400] *= 1e-3
+    truth = evenly(words[:10]) + evenly(words[10:30], 8.5)  # with none in four seconds of sound
+    with scripted(recognizer._open().model, audio, truth):
+        transcript = await recognizer.transcribe(speech.write_wav(tmp_path / "talk.wav", audio), max_turn=8)
+    assert transcript.text.split() == words[:30]
+    assert [turn.end for turn in transcript.turns[:2]] == pytest.approx([6, 12], abs=0.3)
 
 
-async def test_chinese_settles_before_its_turn_ends_and_gains_no_spaces(recognizer, monkeypatch):
+@given(*[st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 9000), st.integers(0, 9000)), max_size=8)] * 2)
+def test_live_times_replace_a_finals_and_keep_its_words_in_order(some, others):
+    def timed(entries):
+        edges = np.cumsum([entry[1:] for entry in entries]).reshape(-1, 2).tolist()
+        return [TimedWord(entry[0], *span, 1, 0) for entry, span in zip(entries, edges, strict=True)]
+
+    words = retimed(timed(some), timed(others))
+    edges = [edge for word in words for edge in (word.start, word.end)]
+    assert [word.text for word in words] == [entry[0] for entry in some] and edges == sorted(edges)
+    spaced = [(text, gap + 1, length) for text, gap, length in some]
+    early = [replace(word, start=word.start // 2) for word in timed(spaced)]
+    assert [word.start for word in retimed(timed([(*entry[:2], entry[2] + 1) for entry in spaced]), early)] == [
+        word.start for word in early
+    ]
+
+
+async def test_chinese_settles_before_its_turn_ends_and_gains_no_spaces(recognizer):
     text = "今天北京的气温很低明早会下雪"
-    audio, _ = script(recognizer, monkeypatch, WORD * len(text), list(text), language="Chinese")
-    async with recognizer._open().stream(StreamOptions(), "lockstep") as stream:
-        await stream.send(audio)
-        await stream.end()
-        events = [event async for event in stream]
+    audio, service = talk(WORD * len(text)), recognizer._open()
+    with scripted(service.model, audio, evenly(text)):
+        events = await hear(service, audio, "lockstep", partials=True)
     appends = [event.append for event in events if event.type == "partial" and event.append]
     assert text_of(events) == "".join(appends) == text and len(appends) >= 3
 
 
-async def test_sound_with_no_words_gives_no_text(recognizer, monkeypatch):
-    audio, listener = script(recognizer, monkeypatch, 3)
-    listener.starts += 100
-    events = await run_in_lockstep(recognizer, audio)
-    assert listener.answers and not finals(events) and not any(event.type == "partial" for event in events)
+async def test_sound_with_no_words_gives_no_text(recognizer):
+    with scripted(recognizer._open().model, talk(3), []):
+        events = await run_in_lockstep(recognizer, talk(3))
+    assert [event.type for event in events] == ["ready", "speech_start", "final", "end"] and not finals(events)
 
 
 async def test_text_that_never_ends_stays_within_the_cache(recognizer, monkeypatch):

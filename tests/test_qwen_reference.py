@@ -68,10 +68,10 @@ def test_a_guess_saves_steps_and_changes_nothing(exact):
     wrong = [*plain.tokens[2:15], 5, 6, *plain.tokens[16:], 7]
     with (
         patch.object(exact.vocabulary, "tokens", lambda text: wrong),  # random tokens do not survive as text
-        patch.object(exact.head, "logits", wraps=exact.head.logits) as logits,
+        patch.object(exact.head, "best", wraps=exact.head.best) as passes,
     ):
         (guided,) = answers(exact, [step], 40)
-    assert guided.tokens == plain.tokens and np.array_equal(guided.logits, plain.logits) and logits.call_count < 16
+    assert guided.tokens == plain.tokens and np.array_equal(guided.logits, plain.logits) and 0 < passes.call_count < 16
 
 
 @pytest.mark.parametrize("choices", PROMPTS[::2])
@@ -125,7 +125,7 @@ def test_a_failed_step_can_be_run_again(exact, monkeypatch):
     for each in (state, other):
         answers(exact, [Step(mels[:700], each)], 30)
     with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
-        broken.setattr(exact.head, "logits", lambda hidden: 1 / 0)
+        broken.setattr(exact.head, "best", lambda hidden: 1 / 0)
         complete(exact.encode([Step(mels[700:], state)]))
     again, first = answers(exact, [Step(mels[700:], state), Step(mels[700:], other)], 8)
     assert np.array_equal(again.logits, first.logits)

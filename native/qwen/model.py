@@ -56,6 +56,7 @@ class Qwen:
     padding = 3200
     open_frames = WINDOW_ROWS
     batch_steps = 4
+    rough_times = True
     incremental = skips_fragments = False
 
     def __init__(self, file: ModelFile, runtime: Runtime) -> None:
