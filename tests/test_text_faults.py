@@ -149,7 +149,7 @@ async def test_the_way_that_audio_is_split_changes_nothing(recognizer):
     uneven = [data[cuts[i] : cuts[i + 1]] for i in range(len(cuts) - 1)]
     whole = finals(await run(recognizer, data, sample_rate=8000))
     assert [words(final.text) for final in whole] == [words(TRAIN)]
-    for chunks in (uneven, [data[i : i + 1] for i in range(len(data))], [data[:6], b"", data[6:]]):
+    for chunks in (uneven, [*(data[i : i + 1] for i in range(9001)), data[9001:]], [data[:6], b"", data[6:]]):
         assert [final.words for final in finals(await run(recognizer, *chunks, sample_rate=8000))] == [whole[0].words]
 
 

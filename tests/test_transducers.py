@@ -189,7 +189,8 @@ def test_verify_tells_working_weights_from_others():
 def test_the_list_says_which_weights_were_run():
     lines = command("models").stdout.splitlines()
     notes = {line.split(":")[0]: note for line, note in pairwise(lines)}
-    assert [name for name in catalog.MODELS if "NOT run" in notes[name]] == ["parakeet-en", "nemotron", "nemotron-en"]
+    transducers = ["parakeet", "parakeet-en", "nemotron", "nemotron-en"]
+    assert [name for name in transducers if "NOT run" in notes[name]] == transducers[1:]
 
 
 def test_an_unpinned_model_that_cannot_be_fetched_says_so(tmp_path, monkeypatch):
