@@ -103,3 +103,14 @@ async def test_a_client_gets_past_a_proxys_errors_and_a_full_server(roomy, narro
         await caller.finish()
     assert not statuses
     caller.check(None, LONG)
+
+
+async def test_after_a_length_cut_a_restart_would_begin_between_the_words(roomy):
+    """From the end of the last word, it could hear that word again."""
+    async with callers(roomy.url, ["python"], max_turn=5) as (caller,):
+        await caller.send(join(LONG, 0.15, LONG)[:96_000])
+        await caller.until(lambda events: sum(event.type == "speech_start" for event in events) == 2)
+        final, following = caller.events[-2:]
+        assert final.reason == "length"
+        mark = caller.stream._journal.finalised / 16_000
+        assert (final.end + following.start) / 2 - 0.002 <= mark <= following.start + 0.002
