@@ -78,6 +78,9 @@ class Table:
     def embed(self, tokens):
         return np.array(tokens, np.float32)[:, None]
 
+    def best(self, hidden):
+        return hidden.argmax(axis=1), np.ones(len(hidden))
+
     def logits(self, hidden):
         return hidden.copy()
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from earful.native.arrays import Floats
 from earful.native.graph import Segment
@@ -18,6 +20,8 @@ MOST_GUESSES = 7  # in a step, whose eight rows cost little more than one
 
 class Tokens(Protocol):
     def embed(self, tokens: Sequence[int]) -> Floats: ...
+
+    def best(self, hidden: Floats) -> tuple[NDArray[np.int64], Floats]: ...
 
     def logits(self, hidden: Floats) -> Floats: ...
 
@@ -75,7 +79,7 @@ class Greedy:
         banned_first: Collection[int] = (),
     ) -> None:
         self._forward, self._head, self._ends = forward, head, ends
-        self._banned, self._banned_first = (np.array(sorted(some), np.intp) for some in (banned, banned_first))
+        self._banned, self._banned_first = frozenset(banned), banned_first
 
     def run(self, generations: Sequence[Generation]) -> Sliced[None]:
         """Fills in each generation's tokens, which are the same in any batch. Yields after every step."""
@@ -91,8 +95,12 @@ class Greedy:
             hidden = yield from self._forward(np.concatenate(rows), segments)
             ends, counts = np.cumsum([len(some) for some in rows]), [len(draft) + 1 for draft in drafts]
             wanted = np.concatenate([hidden[end - count : end] for end, count in zip(ends, counts, strict=True)])
-            logits = np.split(self._head.logits(wanted), np.cumsum(counts[:-1], dtype=int))
-            active = [each for each, *seen in zip(active, logits, drafts, strict=True) if self._extend(each, *seen)]
+            picks = zip(wanted, *(column.tolist() for column in self._head.best(wanted)), strict=True)
+            active = [
+                each
+                for each, draft in zip(active, drafts, strict=True)
+                if self._extend(each, list(islice(picks, len(draft) + 1)), draft)
+            ]
             # The next input is the last token kept, wherever a wrong draft or a loop has left the cache.
             drafts = [next_draft(each) for each in active]
             rows = [self._head.embed(each.tokens[-1:] + draft) for each, draft in zip(active, drafts, strict=True)]
@@ -104,10 +112,10 @@ class Greedy:
         known = [*generation.prefix, *draft]
         return np.concatenate([generation.prompt, self._head.embed(known)]) if known else generation.prompt
 
-    def _extend(self, generation: Generation, logits: Floats, draft: Sequence[int]) -> bool:
+    def _extend(self, generation: Generation, picks: Sequence[tuple[Floats, int, float]], draft: Sequence[int]) -> bool:
         """Whether the generation goes on."""
-        for scores, guess in zip(logits, [*draft, None], strict=True):
-            token, probability = self._choose(generation, scores)
+        for pick, guess in zip(picks, [*draft, None], strict=True):
+            token, probability = self._choose(generation, *pick)
             if token in self._ends:
                 return False
             generation.tokens.append(token)
@@ -119,11 +127,15 @@ class Greedy:
                 break
         return len(generation.prefix) + len(generation.tokens) < generation.most
 
-    def _choose(self, generation: Generation, scores: Floats) -> tuple[int, float]:
-        scores[self._banned] = -np.inf
+    def _choose(self, generation: Generation, hidden: Floats, token: int, probability: float) -> tuple[int, float]:
+        """The head's best, if it may be written. Only otherwise do the logits leave the device."""
+        barred = [escaped for at, escaped in generation.escapes if at == len(generation.tokens)]
         if not generation.prefix and not generation.tokens:
-            scores[self._banned_first] = -np.inf
-        scores[[token for at, token in generation.escapes if at == len(generation.tokens)]] = -np.inf
+            barred += self._banned_first
+        if not barred and token not in self._banned:
+            return token, probability
+        (scores,) = self._head.logits(hidden[None])
+        scores[[*self._banned, *barred]] = -np.inf
         token = int(scores.argmax())
         return token, 1 / float(np.exp(scores - scores[token]).sum())
 

@@ -101,7 +101,7 @@ class Transcriber:
         likely, most = (SPARE_TOKENS + rate * clip.frames // FRAMES_A_SECOND for rate in (LIKELY_RATE, HIGHEST_RATE))
         most = min(most, len(self._positions) - 1 - len(prompt))
         prefix = [each.token for each in clip.prefix]
-        return Generation(slot, 1, self.head.embed(prompt), likely, most, prefix, clip.draft)
+        return Generation(slot, 1, self.head.embed(prompt), likely, most, prefix, clip.draft, similar=clip.draft)
 
     def _detect(self, clip: Clip, shares: NDArray[np.float64]) -> None:
         likeliest = self._languages[shares.argmax()]
