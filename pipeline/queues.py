@@ -31,6 +31,8 @@ class Sender(ObjectSendStream[Message]):
 
     async def send(self, item: Message) -> None:
         """A message takes its place before it waits, so no other sender's can overtake it."""
+        if not self._shared.receiving:  # a cancelled stream's stages stop in any order, and that is no failure
+            await anyio.lowlevel.checkpoint_if_cancelled()
         self.put(item)
         if len(self._shared.messages) > QUEUE_LENGTH:
             await self._wait_for(QUEUE_LENGTH)

@@ -149,9 +149,9 @@ def test_on_a_gpu_the_event_loop_sets_the_capacity(monkeypatch):
     meter.talking = 20
     for _ in range(40):
         meter.note(40, 0.005)  # small batches cost a GPU more for each frame, and say nothing of it
-        clock.wall, clock.cpu = clock.wall + 1, clock.cpu + 0.4
-        assert meter.loop_share == pytest.approx(0.4)
-    assert meter.streams == int(capacity.LOOP_SHARE / 0.02)
+        clock.wall, clock.cpu = clock.wall + 1, clock.cpu + 0.42
+        assert meter.loop_share == pytest.approx(0.42)
+    assert meter.streams == int(capacity.LOOP_SHARE / 0.021)
     for _ in range(200):
         meter.note(40, 0.4)  # but these do
     assert meter.streams < 10
@@ -278,3 +278,14 @@ async def test_workers_share_a_port_report_together_and_finish_their_turns(tiny_
         assert server.process.wait(60) == 0
     assert "final" in [event.type for event in endings[0]]
     assert {events[-1].code for events in endings} == {"shutting_down"}
+
+
+async def test_sending_to_a_stage_that_was_cancelled_first_is_a_cancellation():
+    sender, receiver = new_queue()
+    receiver.close()
+    with anyio.CancelScope() as scope:
+        scope.cancel()
+        await sender.send(None)
+    assert scope.cancelled_caught
+    with pytest.raises(anyio.BrokenResourceError):
+        await sender.send(None)
