@@ -18,7 +18,7 @@ from earful.native.checkpoint import Checkpoint
 from earful.native.graph import Runtime, Segment
 from earful.native.kernels import Precision
 from earful.native.model import Choices, Step, complete
-from earful.native.voxtral.config import DECODER_WINDOW, PASS_TOKENS
+from earful.native.voxtral.config import DECODER_WINDOW, VERIFY_ROWS
 from earful.native.voxtral.model import Voxtral
 from earful.native.voxtral.weights import gains_for
 from earful.pipeline.sample import SAMPLE
@@ -110,9 +110,10 @@ def our_outputs(model: Voxtral, audio: Floats, tokens: Sequence[int], delay: int
     inputs, state = [*prompt_for(delay), *tokens[:-1]], model.open_state()
     mels = np.concatenate([state.mels, mels_of(model, audio), np.tile(state.mels[:8], (delay + 12, 1))])
     embeddings, logits = [], []
-    for first in range(0, len(inputs), size := min(8, PASS_TOKENS)):
+    for first in range(0, len(inputs), size := VERIFY_ROWS):
         segments = [Segment(len(some := inputs[first : first + size]), first, state=state.slot)]
-        embeddings.append(complete(model.encoder.run([mels[8 * first : 8 * (first + len(some))]], segments)))
+        stem = model.encoder.stem([mels[8 * first : 8 * (first + len(some))]], segments)
+        embeddings.append(complete(model.encoder.run(stem, segments)))
         rows = model.writer.head.embed(some) + embeddings[-1]
         logits.append(model.writer.head.logits(complete(model.writer.stack.run(rows, segments, gains_for(delay)))))
     model.close_state(state)

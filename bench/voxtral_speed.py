@@ -112,7 +112,8 @@ def steps(name: str, rounds: int) -> None:
     mels = np.random.default_rng(0).uniform(-6, 0, (160, 128)).astype(np.float32)
 
     def hear(tokens: int) -> None:
-        complete(model.encoder.run([mels[: 8 * tokens]], [Segment(tokens, late.encoded, state=late.slot)]))
+        segments = [Segment(tokens, late.encoded, state=late.slot)]
+        complete(model.encoder.run(model.encoder.stem([mels[: 8 * tokens]], segments), segments))
 
     work: dict[str, Callable[[], object]] = {f"read {each}": partial(read, *each) for each in READ_PATTERNS}
     work |= {"decode, minute 1": partial(decode, model, early), "decode, minute 10": partial(decode, model, late)}

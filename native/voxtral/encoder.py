@@ -27,12 +27,16 @@ class Encoder:
         self._stack = Stack(runtime, "encoder", config.sizes.encoder, rings)
         self.state_floats = rings + self._stack.state_floats
 
-    def run(self, mels: Sequence[Floats], segments: Sequence[Segment]) -> Sliced[Floats]:
-        """The segments count tokens, up to PASS_TOKENS each."""
-        rows = [Segment(ROWS_PER_TOKEN * s.frames, ROWS_PER_TOKEN * s.position, state=s.state) for s in segments]
+    def stem(self, mels: Sequence[Floats], segments: Sequence[Segment]) -> Floats:
+        """The convolutions, as a row for each token. Unlike `run`, it cannot be repeated: it moves their caches on."""
         levels = whisper_levels(np.concatenate(mels), self._loudest)
-        stem = self._runtime.run("stem", self._build_stem, [s._replace(commit=s.frames) for s in rows], levels)[0]
-        encoded = yield from self._stack.run(stem.copy(), rows)
+        committed = [rows._replace(commit=rows.frames) for rows in _in_rows(segments)]
+        rows = self._runtime.run("stem", self._build_stem, committed, levels)[0]
+        return rows.reshape(-1, ROWS_PER_TOKEN * self._hidden).copy()
+
+    def run(self, stem: Floats, segments: Sequence[Segment]) -> Sliced[Floats]:
+        """The segments count tokens, up to PASS_TOKENS each."""
+        encoded = yield from self._stack.run(stem.reshape(-1, self._hidden), _in_rows(segments))
         grouped = encoded.reshape(-1, ROWS_PER_TOKEN * self._hidden)
         return self._runtime.run("projector", self._build_projector, [Segment(len(grouped))], grouped)[0].copy()
 
@@ -46,3 +50,9 @@ class Encoder:
     def _build_projector(self, graph: Graph) -> None:
         inner = layers.linear(graph, graph.input(ROWS_PER_TOKEN * self._hidden), "projector1", activation="gelu")
         graph.output(layers.linear(graph, inner, "projector2"))
+
+
+def _in_rows(segments: Sequence[Segment]) -> list[Segment]:
+    return [
+        Segment(ROWS_PER_TOKEN * each.frames, ROWS_PER_TOKEN * each.position, state=each.state) for each in segments
+    ]

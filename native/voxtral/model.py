@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -25,6 +26,11 @@ class LiveState:
     encoded: int = 0  # tokens
     script: Script | None = None  # the first step chooses its delay
     step: Step | None = None  # the latest, which comes again if its batch was too large for the device
+    stem: Floats | None = None  # of a pass that has begun
+
+    def segment(self) -> Segment:
+        """The next pass, in tokens."""
+        return Segment(min(len(self.mels) // MELS_PER_TOKEN, PASS_TOKENS), self.encoded, state=self.slot)
 
 
 class Voxtral:
@@ -87,14 +93,19 @@ class Voxtral:
         return script
 
     def _hear(self, states: Sequence[LiveState]) -> Sliced[None]:
-        counts = [min(len(state.mels) // MELS_PER_TOKEN, PASS_TOKENS) for state in states]
-        pairs = list(zip(states, counts, strict=True))
-        mels = [state.mels[: count * MELS_PER_TOKEN] for state, count in pairs]
-        audio = yield from self.encoder.run(mels, [Segment(n, state.encoded, state=state.slot) for state, n in pairs])
-        for state, count in pairs:
+        """One encoder pass. A state moves on only after each run, so any run may fail for lack of memory."""
+        if fresh := [state for state in states if state.stem is None]:
+            segments = [state.segment() for state in fresh]
+            mels = [state.mels[: MELS_PER_TOKEN * s.frames] for state, s in zip(fresh, segments, strict=True)]
+            for state, rows in zip(fresh, _split(self.encoder.stem(mels, segments), segments), strict=True):
+                state.stem = rows
+        segments = [state.segment() for state in states]
+        audio = yield from self.encoder.run(np.concatenate([s.stem for s in states if s.stem is not None]), segments)
+        for state, rows in zip(states, _split(audio, segments), strict=True):
             assert state.script
-            state.script.audio, audio = np.concatenate([state.script.audio, audio[:count]]), audio[count:]
-            state.mels, state.encoded = state.mels[count * MELS_PER_TOKEN :], state.encoded + count
+            state.script.audio = np.concatenate([state.script.audio, rows])
+            state.mels, state.stem = state.mels[len(rows) * MELS_PER_TOKEN :], None
+            state.encoded += len(rows)
 
     def _collect(self, step: Step, script: Script) -> list[Token]:
         tokens, script.written = script.written, []
@@ -104,3 +115,7 @@ class Voxtral:
 
     def _silence(self, frames: int) -> Floats:
         return np.full((frames, len(self.mel.filters)), WHISPER_SILENCE, np.float32)
+
+
+def _split(rows: Floats, segments: Sequence[Segment]) -> list[Floats]:
+    return [rows[start:end] for start, end in pairwise(accumulate((each.frames for each in segments), initial=0))]
