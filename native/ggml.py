@@ -106,8 +106,6 @@ void ggml_backend_tensor_get(tensor, void *, size_t, size_t);
 void ggml_backend_tensor_memset(tensor, uint8_t, size_t, size_t);
 void ggml_backend_tensor_copy(tensor, tensor);
 void ggml_backend_tensor_set_async(void *, tensor, const void *, size_t, size_t);
-int ggml_backend_graph_compute_async(void *, graph);
-void ggml_backend_synchronize(void *);
 """)
 _UNARY = "abs argmax cont gelu_erf log relu sigmoid silu soft_max swiglu_swapped tanh transpose"
 _BINARY = "add get_rows mul mul_mat sub"

@@ -44,6 +44,10 @@ WEIGHTS = {name: aligned(array) for name, array in WEIGHTS.items()}
 STATE = 8192
 
 
+def our_runtime():
+    return Runtime(next(iter(kernels.available().values())), 1, WEIGHTS)
+
+
 def stock_runtime():
     return StockRuntime(devices.choose(DEVICE), "f32", 1, WEIGHTS)
 
@@ -73,7 +77,7 @@ ROW_LAYERS = {
 
 @pytest.mark.parametrize("name", ROW_LAYERS)
 def test_row_layers(name):
-    ours, stock = Runtime(kernels.choose(), 1, WEIGHTS), stock_runtime()
+    ours, stock = our_runtime(), stock_runtime()
     for frames in (1, 5, 70, 4):
         found, expected = (run(runtime, ROW_LAYERS[name], 64, 2, [Segment(frames)]) for runtime in (stock, ours))
         assert_close(found, expected)
@@ -107,7 +111,7 @@ BATCHES = st.lists(st.dictionaries(st.integers(0, 4), STEP, min_size=1), min_siz
 
 def check_streams(name, examples):
     layer, width, rate, revises = STATEFUL_LAYERS[name]
-    runtimes = stock_runtime(), Runtime(kernels.choose(), 1, WEIGHTS)
+    runtimes = stock_runtime(), our_runtime()
     pools = [runtime.pool(STATE) for runtime in runtimes]
 
     @settings(max_examples=examples)
@@ -149,14 +153,12 @@ def test_convolutions_where_the_back_end_has_none(name, monkeypatch):
 
 def test_attention_over_turns_longer_than_its_table():
     layer, segments = attention(0, (12, 12)), [Segment(40), Segment(1), Segment(13)]
-    assert_close(
-        *(run(one, layer, 192, 1, segments) for one in (stock_runtime(), Runtime(kernels.choose(), 1, WEIGHTS)))
-    )
+    assert_close(*(run(one, layer, 192, 1, segments) for one in (stock_runtime(), our_runtime())))
 
 
 def test_the_lstm_starts_from_zeros_in_a_used_slot():
     layer, results = partial(layers.lstm, name="lstm", state_offset=0), []
-    for runtime in (stock_runtime(), Runtime(kernels.choose(), 1, WEIGHTS)):
+    for runtime in (stock_runtime(), our_runtime()):
         pool = runtime.pool(128)
         slots = [pool.take() for _ in range(5)]
         batches = ([Segment(1, position, 0, slot) for slot in slots] for position in (0, 1, 2, 0))
@@ -206,7 +208,7 @@ def test_graphs_are_reused_and_survive_a_move_of_the_working_memory():
 def test_a_full_device_refuses_and_changes_no_state(monkeypatch):
     layer, width, rate, _ = STATEFUL_LAYERS["block attention"]
     monkeypatch.setenv("EARFUL_GPU_MEMORY", "2")
-    tight, ours = stock_runtime(), Runtime(kernels.choose(), 1, WEIGHTS)
+    tight, ours = stock_runtime(), our_runtime()
     pool, reference = tight.pool(STATE), ours.pool(STATE).take()
     slot = pool.take()
 

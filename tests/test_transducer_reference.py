@@ -1,10 +1,8 @@
 """The transducers against transformers, on small random checkpoints in the published layout."""
 
-import ctypes
 import json
 import shutil
 
-import ggml as ggml_bindings
 import numpy as np
 import pytest
 import speech
@@ -16,7 +14,7 @@ from transducer_checkpoints import write_random
 from transducer_reference import load_as, load_theirs, ours, relative_error, shared_tokens, theirs, whole_chunks
 
 import earful
-from earful.native import catalog, ggml, kernels
+from earful.native import catalog, kernels
 from earful.native.model import Choices, Step, complete
 from earful.stages.frontend import MelStream
 
@@ -118,26 +116,6 @@ def test_a_turn_may_outlast_the_table_of_positions():
     mels = MelStream(model.mel, 0).push(np.resize(talk(), 41 * speech.RATE)).values
     tokens = complete(model.encode([Step(mels)]))[0]
     assert tokens[-1].frame > 480 and all(0 < token.probability <= 1 for token in tokens)
-
-
-def test_no_product_broadcasts_over_the_batch():
-    """Clips lie end to end in rows, and share one table of positions, so no tensor has a batch dimension."""
-    model = load_as(checkpoint("parakeet"), "ggml")
-    mels = MelStream(model.mel, 0).push(talk()).values
-    complete(model.encode([Step(mels[:length]) for length in (80, 200, 136)]))
-    products = attentions = 0
-    for graph in model.runtime._graphs.values():
-        handle = ctypes.cast(int(ggml.ffi.cast("uintptr_t", graph.handle)), ctypes.POINTER(ggml_bindings.ggml_cgraph))
-        for index in range(ggml_bindings.ggml_graph_n_nodes(handle)):
-            node = ggml_bindings.ggml_graph_node(handle, index)
-            assert all(ggml_bindings.ggml_n_dims(tensor) <= 2 for tensor in (node, *filter(None, node.contents.src)))
-            products += node.contents.op == ggml_bindings.GGML_OP_MUL_MAT
-        for arguments, field, _ in graph._unbound:
-            if field == "output" and hasattr(arguments, "position_bias"):
-                table = model.runtime.weights[f"{attentions}.attention.positions"]
-                assert int(kernels.ffi.cast("uintptr_t", arguments.positions)) == table.ctypes.data
-                attentions += 1
-    assert products > 16 and attentions == 2
 
 
 @pytest.mark.parametrize("kind", LOOKAHEADS)

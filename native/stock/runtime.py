@@ -1,6 +1,7 @@
 """Runs stock graphs on any of ggml's back ends."""
 
 import itertools
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, overload
@@ -71,6 +72,7 @@ class StockRuntime(Runtime):
         self._placements = itertools.count()
         self._placement = next(self._placements)
         self._sent: list[Array] = []
+        self.device_seconds = 0.0
 
     def run(
         self,
@@ -89,12 +91,11 @@ class StockRuntime(Runtime):
         graph = self._fitting(key, build, batch)
         if graph.placement != self._placement:
             self._place(graph)
-        try:
-            graph.fill(batch, values)
-            status = ggml.lib.ggml_backend_graph_compute_async(self._backend, graph.handle)
-        finally:
-            ggml.lib.ggml_backend_synchronize(self._backend)
-            self._sent.clear()
+        graph.fill(batch, values)
+        start = time.perf_counter()
+        status = ggml.lib.ggml_backend_graph_compute(self._backend, graph.handle)
+        self.device_seconds += time.perf_counter() - start
+        self._sent.clear()
         if status:
             raise ModelError(f"ggml could not run the model (status {status})")
         return Outputs(graph.outputs, batch.total)
