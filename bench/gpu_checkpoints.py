@@ -3,7 +3,8 @@
 Usage: python bench/gpu_checkpoints.py FAMILY... [--small]
 
 The full sizes are those of Granite, Parakeet v3, Nemotron 3.5, Whisper large-v3-turbo, Qwen3-ASR 0.6B and Voxtral
-Realtime. Each is tuned to write about as many tokens as speech does, since that sets the cost of decoding.
+Realtime. They write about as many tokens as speech does, since that sets the cost of decoding; but Qwen3-ASR never
+ends its text, so it serves only to check agreement.
 """
 
 import argparse
@@ -48,7 +49,7 @@ def write(family: str, folder: Path, small: bool, clips: list[Path]) -> None:
         return write_voxtral(folder, "small" if small else "4b")
     import gpu_weights
 
-    several_voices = np.concatenate(cut(speech(clips), 8, 1.5, 1.5))
+    several_voices = np.stack(cut(speech(clips), 8, 4, 4))
     gpu_weights.write(family, folder, small, several_voices)
 
 

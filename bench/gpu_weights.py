@@ -60,12 +60,12 @@ def write_granite(folder: Path, small: bool, audio: Floats) -> None:
     model.tie_weights()
     fill(model)
     extractor, head = transformers.GraniteSpeech5FeatureExtractor(), model.encoder.out
-    rows = extractor(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+    rows = extractor(list(audio), sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
     first = model.encoder.input_linear
     first.weight *= 1 / rows.std(1).mean()
-    first.bias -= first.weight @ rows[0].mean(0)  # or the features' mean drowns the sound
+    first.bias -= first.weight @ rows.mean((0, 1))  # or the features' mean drowns the sound
     for _ in range(2):  # the head also feeds back into the middle of the encoder
-        logits = model(rows).logits[0]
+        logits = model(rows).logits.flatten(0, 1)
         scale = 3 / logits.std(0).mean()
         head.weight *= scale
         head.bias.sub_(logits.mean(0)).mul_(scale)
@@ -85,12 +85,16 @@ def write_transducer(kind: str, folder: Path, small: bool, audio: Floats) -> Non
     sizes = {"hidden_size": 128} if small else {}
     model, processor = transducer_checkpoints.build(kind, pieces(count), full=not small, **sizes)
     fill(model)
+    if kind == "nemotron":  # random weights would write ten tokens for each frame of silence
+        model.config.max_symbols_per_step = model.max_symbols_per_step = 1
     model.decoder.embedding.weight.normal_(generator=torch.Generator().manual_seed(0))
     config, bias = model.config, model.joint.head.bias
     # transformers pads a finished clip only if there is an end token, and can stay on one frame with a duration of 0.
     model.generation_config.eos_token_id = config.pad_token_id
     bias[config.pad_token_id] = bias[config.vocab_size : config.vocab_size + 1] = -100
-    transducer_checkpoints._balance_joint(model, processor(audio, sampling_rate=SAMPLE_RATE))
+    transducer_checkpoints._balance_joint(
+        model, processor(audio[:, : 3 * SAMPLE_RATE // 2].ravel(), sampling_rate=SAMPLE_RATE)
+    )
     model.bfloat16().save_pretrained(folder)
     processor.save_pretrained(folder)
 
@@ -141,6 +145,7 @@ WRITERS: dict[str, Callable[[Path, bool, Floats], None]] = {
 
 
 def write(family: str, folder: Path, small: bool, audio: Floats) -> None:
+    """`audio` is [clips, samples]."""
     torch.manual_seed(0)
     transformers.logging.disable_progress_bar()
     with torch.no_grad(), importlib.import_module("transformers.initialization").no_init_weights():
