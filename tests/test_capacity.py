@@ -20,7 +20,9 @@ FINAL = Final(turn=0, text="", start=0, end=0, words=(), reason="silence", revis
 
 def measured(seconds_a_frame):
     meter = CapacityMeter(
-        SimpleNamespace(frame_samples=1280, open_frames=24, incremental=False, runtime=SimpleNamespace(threads=2))
+        SimpleNamespace(
+            frame_samples=1280, open_frames=24, incremental=False, runtime=SimpleNamespace(threads=2, device="cpu")
+        )
     )
     meter.note(64, 64 * seconds_a_frame)
     return meter

@@ -46,9 +46,17 @@ HTTP_STATUS = {
     "internal": 500,
     "bad_model": 500,
     "busy": 503,
+    "device_memory": 503,
     "shutting_down": 503,
 }
-CLOSE_CODES = {"too_large": 1009, "internal": 1011, "bad_model": 1011, "shutting_down": 1012, "busy": 1013}
+CLOSE_CODES = {
+    "too_large": 1009,
+    "internal": 1011,
+    "bad_model": 1011,
+    "shutting_down": 1012,
+    "busy": 1013,
+    "device_memory": 1013,
+}
 
 
 def http_status(code: str) -> int:
