@@ -10,7 +10,6 @@ from earful.native.arrays import Floats
 from earful.native.whisper.config import MELS_PER_FRAME
 
 SMOOTHING = 7  # frames
-LAG = 3  # frames from a sound to the attention on it
 QUIET = 3.5  # powers of ten below the loudest frame
 
 
@@ -21,7 +20,7 @@ def token_spans(attention: Sequence[Floats], mels: Floats) -> list[tuple[int, in
     """
     scores = similarity(np.stack(attention, axis=1))
     scores = np.pad(scores, ((0, 0), (0, max(0, len(scores) - scores.shape[1]))), "edge")
-    bounds = (edges(scores)[1:-1] - LAG).clip(0, len(mels) // MELS_PER_FRAME)
+    bounds = np.minimum(edges(scores)[1:-1], len(mels) // MELS_PER_FRAME)
     loud, spans = loud_frames(mels), []
     for start, end in pairwise(bounds.tolist()):
         if len(heard := loud[(loud >= start) & (loud < end)]):

@@ -70,7 +70,8 @@ class Whisper:
         if heard := [clip for clip in clips if clip.prefix or changes[clip] >= silence.STEADY]:
             yield from self.transcriber.run(heard)
         for clip in heard:
-            if not clip.prefix and silence.is_invented(clip.tokens, clip.no_speech, changes[clip]):
+            text = self.vocabulary.text([token.token for token in clip.tokens])
+            if not clip.prefix and silence.is_invented(clip.tokens, text, clip.no_speech, changes[clip]):
                 clip.tokens = []
 
 

@@ -9,12 +9,14 @@ import numpy as np
 from earful.native.arrays import Floats
 from earful.native.mels import WHISPER_RANGE
 from earful.native.model import Token
+from earful.native.vocabulary import letters
 
 BANDS = 8
 SPAN = 8  # mel frames
 ALIKE = 1.0  # powers of ten between two levels; across more, a sound starts or stops
 STEADY, LIVELY = 2.5, 7.0  # decibels of change: white noise gives under 2, and a sentence in equal noise over 5
 FEW_TOKENS = 8
+STOCK_PHRASES = ("you", "thankyou", "thanksforwatching", "thankyouforwatching")  # how subtitles tend to end
 
 
 def change(mels: Floats) -> float:
@@ -27,10 +29,12 @@ def change(mels: Floats) -> float:
     return 10 * float(steps[np.abs(steps.mean(axis=1)) < ALIKE].std(axis=1).max(initial=0))
 
 
-def is_invented(tokens: Sequence[Token], no_speech: float, decibels: float) -> bool:
+def is_invented(tokens: Sequence[Token], text: str, no_speech: float, decibels: float) -> bool:
     """Made-up text starts with a guess. The duller the sound, the surer the model has to be."""
     if not tokens:
         return False
+    if letters(text) in STOCK_PHRASES and tokens[0].probability < 0.35:
+        return True  # the large models never doubt that there is speech
     opening = (1 - no_speech) * tokens[0].probability
     mean = fmean(math.log(token.probability) for token in tokens)
     if decibels < LIVELY:
