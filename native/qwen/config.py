@@ -80,7 +80,7 @@ class Config(msgspec.Struct, frozen=True):
 
     audio_config: Encoder
     text_config: Decoder
-    eos_token_id: int | tuple[int, ...]
+    eos_token_id: int | Annotated[tuple[int, ...], msgspec.Meta(min_length=1)]
     tie_word_embeddings: bool = True
 
     def __post_init__(self) -> None:

@@ -99,7 +99,7 @@ class _Connection:
     async def _transcribe(self, request: Json, first: Message) -> None:
         """All the turns up to `audio-stop` are one transcript."""
         parameters = Parameters("wyoming", request.items())
-        parameters.accept("name")
+        parameters.accept("name", "context")  # Wyoming's context is a program's own data, and no prompt
         parameters.expect("transcript_names")
         parameters.expect("transcript_terms")
         language = parameters.language(self._hub.service.name, "language")
