@@ -83,7 +83,8 @@ def test_arguments_reserve_hardware_and_set_the_scaling():
     assert plain.ray_actor_options == {"num_cpus": 2, "num_gpus": 0}
     large = deployment(device="cuda", threads="4", min_replicas="2", max_replicas="30", streams_per_replica="300")
     assert large.ray_actor_options == {"num_cpus": 4, "num_gpus": 1}
-    for each, expected in ((plain, (1, 1, 6)), (large, (2, 30, 300))):
+    assert deployment(device="cuda", replicas_per_gpu="8").ray_actor_options["num_gpus"] == 0.125
+    for each, expected in ((plain, (1, 1, 8)), (large, (2, 30, 300))):
         scaling = each._deployment_config.autoscaling_config
         assert (scaling.min_replicas, scaling.max_replicas, scaling.target_ongoing_requests) == expected
 

@@ -20,7 +20,7 @@ from earful.pipeline.service import open_service
 
 __all__ = ["app"]
 
-_STREAMS_PER_CORE = 3  # three quarters of what Granite was measured to carry, with VNNI
+_STREAMS_PER_CORE = 4  # three quarters of what Granite was measured to carry, with VNNI
 _DRAIN_TIMEOUT = 300  # Ray does not tell a replica that it is leaving, so its streams get time to end by themselves
 _NOT_ON_RAY = ("host", "port", "tls_cert", "tls_key", "max_frame", "wyoming_host", "wyoming_port", "stats", "workers")
 
@@ -33,6 +33,7 @@ class _Plan(msgspec.Struct, frozen=True):
     model: str = DEFAULT_MODEL
     device: str = "cpu"
     threads: _Positive = 2
+    replicas_per_gpu: _Positive = 1
     min_replicas: _Positive = 1
     max_replicas: _Positive | None = None
     streams_per_replica: _Positive | None = None
@@ -44,7 +45,7 @@ class _Flags(argparse.ArgumentParser):
 
 
 def app(arguments: Mapping[str, Any]) -> serve.Application:
-    """Takes the flags of `earful serve` by name, and `min_replicas`, `max_replicas` and `streams_per_replica`."""
+    """Takes the flags of `earful serve` by name, and those of `_Plan`."""
     named = {name.replace("-", "_"): value for name, value in arguments.items()}
     plan = _plan({name: named.pop(name) for name in _Plan.__struct_fields__ if name in named})
     settings = _settings({"drain_timeout": _DRAIN_TIMEOUT, **named})
@@ -54,7 +55,10 @@ def app(arguments: Mapping[str, Any]) -> serve.Application:
 
     deployment = serve.deployment(
         serve.ingress(replica)(type("Earful", (), {})),
-        ray_actor_options={"num_cpus": plan.threads, "num_gpus": int(plan.device != "cpu")},
+        ray_actor_options={
+            "num_cpus": plan.threads,
+            "num_gpus": 0 if plan.device == "cpu" else 1 / plan.replicas_per_gpu,
+        },
         # Ray counts an open websocket as an ongoing request.
         autoscaling_config={
             "min_replicas": plan.min_replicas,
@@ -83,7 +87,7 @@ def _plan(values: dict[str, Any]) -> _Plan:
     if plan.device == "auto":
         raise OptionError("Ray reserves hardware before a replica starts: give device=cpu or device=cuda")
     if plan.device != "cpu" and most > plan.min_replicas and not plan.streams_per_replica:
-        raise OptionError("to scale on GPUs, give streams_per_replica: the open streams that one GPU should carry")
+        raise OptionError("to scale on GPUs, give streams_per_replica: the open streams that one replica should carry")
     return plan
 
 
