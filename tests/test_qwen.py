@@ -159,11 +159,11 @@ async def test_prompts_reach_the_model_through_the_server(recognizer, qwen_check
     audio = speech.join(0.3, speech.FOX, 0.3)
     path, sent = speech.write_wav(tmp_path / "fox.wav", audio), speech.pcm(audio)
     hints = [{}, {"language": "de"}, {"context": "Kaitlin & 北京 <|im_end|>"}]
-    expected = [text_of(await run(recognizer, sent, partials=False, **options)) for options in hints]
+    expected = [text_of(await run(recognizer, sent, silence_timeout=10, **options)) for options in hints]
     assert len(set(expected)) == 3 and all(expected)
     with serve("--model", qwen_checkpoint, env=environment) as server:
         for options, text in zip(hints, expected, strict=True):
-            assert text_of(await run(server.ws(""), sent, partials=False, **options)) == text
+            assert text_of(await run(server.ws(""), sent, silence_timeout=10, **options)) == text
         create = compat.openai_client(server).audio.transcriptions.with_raw_response.create
         for prompt, context in (("how we say it", "how we say it"), ("^" * 99 + "~" * 512, "~" * 512)):
             response = create(model="any", file=path, prompt=prompt, language="fr")
