@@ -91,7 +91,8 @@ def main() -> None:
     mels = [features(model, audio) for audio in cut(speech(arguments.clips), arguments.count, 2, arguments.longest)]
     numbers, held = range(len(mels)), True
     share, drift = SIXTEEN_BITS if arguments.precision or model.decoder in ("ctc", "transducer") else EIGHT_BITS
-    print(f"{label} on {arguments.device}; at most {share:.0%} different, and a drift of {drift}")
+    print(f"{label} on {arguments.device}")
+    print(f"tolerance: {share:.0%} different and a drift of {drift}, over {FEWEST_TOKENS} tokens or more")
     for way in (whole, live):
         expected = way(exact, mels, numbers)
         with the_card(timed=False):

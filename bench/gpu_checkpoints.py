@@ -32,9 +32,8 @@ def write_voxtral(folder: Path, size: str) -> None:
     def write(name: str) -> None:
         with path.open("r+b") as file:
             file.seek(starts[name])
-            file.write(
-                voxtral_checkpoints.random_tensor(name, shapes[name], layers).astype(ml_dtypes.bfloat16).view("u2")
-            )
+            tensor = voxtral_checkpoints.random_tensor(name, shapes[name], layers)
+            file.write(tensor.astype(ml_dtypes.bfloat16).view(np.uint16).data)
 
     folder.mkdir(parents=True)
     path.write_bytes(header)

@@ -47,7 +47,7 @@ def chosen_model(family: str, arguments: argparse.Namespace) -> tuple[str, str]:
 
 
 def speech(paths: list[Path]) -> Floats:
-    return np.frombuffer(b"".join(read_clips(paths)), np.int16) / np.float32(32768)
+    return (np.frombuffer(b"".join(read_clips(paths)), np.int16) / 32768).astype(np.float32)
 
 
 def cut(audio: Floats, count: int, shortest: float, longest: float) -> list[Floats]:
