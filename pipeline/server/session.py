@@ -247,7 +247,8 @@ class Session:
         scheduler = self._hub.service.scheduler
         wanted = max(scheduler.capacity.loop_share * BUSY_GATHER, 0 if scheduler.idle else QUEUED_GATHER)
         harmless = self._stream._context.horizon.at / SAMPLE_RATE - self.audio
-        wait = self._taken_at + min(wanted, LONGEST_GATHER, harmless) - USUAL_FRAME / 2 - time.monotonic()
+        longest = min(LONGEST_GATHER, self.options.idle_timeout / 2 or LONGEST_GATHER)  # or the source would seem idle
+        wait = self._taken_at + min(wanted, longest, harmless) - USUAL_FRAME / 2 - time.monotonic()
         if wait > USUAL_FRAME / 2 and self.backlog.waiting < PIECE:
             with anyio.move_on_after(wait):
                 await self._urgent.wait()
