@@ -24,7 +24,7 @@ RING_STEP, SEGMENT_STEP = 256, 64  # keys; CUDA's quickest kernels take whole st
 
 class _Lanes(NamedTuple):
     first: int  # slot
-    count: int
+    size: int
     queries: int
 
 
@@ -87,9 +87,9 @@ def cross_weights(graph: StockGraph, queries: Tensor, shape: Shape, cache: Cache
     require(0 <= head < shape.heads == shape.kv_heads, f"it has no alignment head {head}")
     lanes, cells, depth, width = _slot_lanes(graph), _cells(cache), shape.depth, queries.width
     start = (FIRST_ROW + lanes.first * cells) * width + head * depth
-    keys = graph.view(_rings(graph, shape, cache)[0], (depth, cells, lanes.count), (width, width * cells), start)
+    keys = graph.view(_rings(graph, shape, cache)[0], (depth, cells, lanes.size), (width, width * cells), start)
     own = graph.call("get_rows", graph.columns(queries, head * depth, depth), graph.table(_sources, lanes))
-    scores = graph.product(graph.call("cont", keys), graph.reshape(own, depth, lanes.queries, lanes.count))
+    scores = graph.product(graph.call("cont", keys), graph.reshape(own, depth, lanes.queries, lanes.size))
     mask = graph.once(_mask, _Sight(lanes, cells, crossing=True))
     shares = graph.call("soft_max_ext", graph.reshape(scores, *mask.ne), mask, depth**-0.5, 0.0)
     return _by_row(graph, shares, cells, lanes)
@@ -136,10 +136,10 @@ def _attend(
     """`states` are the rows of keys and of values. The lanes start at row `first`, and lie `lane` rows apart."""
     lanes, depth, width, narrow = sight.lanes, shape.depth, shape.heads * shape.depth, shape.kv_heads * shape.depth
     q = graph.call("get_rows", queries, graph.table(_sources, lanes))
-    q = graph.view(q, (depth, lanes.queries, shape.heads, lanes.count), (width, depth, width * lanes.queries))
+    q = graph.view(q, (depth, lanes.queries, shape.heads, lanes.size), (width, depth, width * lanes.queries))
     k, v = (
         graph.view(
-            rows, (depth, sight.keys, shape.kv_heads, lanes.count), (narrow, depth, narrow * lane), first * narrow
+            rows, (depth, sight.keys, shape.kv_heads, lanes.size), (narrow, depth, narrow * lane), first * narrow
         )
         for rows in states
     )
@@ -149,14 +149,14 @@ def _attend(
 
 
 def _by_row(graph: StockGraph, by_lane: Node, width: int, lanes: _Lanes) -> Tensor:
-    rows = graph.reshape(by_lane, width, lanes.queries * lanes.count)
+    rows = graph.reshape(by_lane, width, lanes.queries * lanes.size)
     return Tensor(graph.call("get_rows", rows, graph.table(_results, lanes, graph.capacity)), width, 1)
 
 
 def _mask(graph: StockGraph, sight: _Sight) -> Node:
     """Made on the device from each query's range of cells, whose start may wrap around to the end of the ring."""
     cells = graph.call("arange", 0.0, float(sight.keys), 1.0)
-    cells = graph.call("repeat_4d", cells, sight.keys, sight.lanes.queries, 1, sight.lanes.count)
+    cells = graph.call("repeat_4d", cells, sight.keys, sight.lanes.queries, 1, sight.lanes.size)
 
     def beyond(part: int) -> Node:
         apart = graph.call("abs", graph.call("sub", cells, graph.table(_range_part, sight, part)))
@@ -184,7 +184,8 @@ def _ring_steps(batch: Batch) -> int:
 
 def _positions(batch: Batch) -> Indices:
     owner, row = batch.rows()
-    return batch.position[owner] + row
+    positions: Indices = batch.position[owner] + row
+    return positions
 
 
 def _places(batch: Batch, lanes: _Lanes) -> Indices:
@@ -195,7 +196,7 @@ def _places(batch: Batch, lanes: _Lanes) -> Indices:
 
 def _sources(batch: Batch, lanes: _Lanes) -> Indices:
     """A segment's spare places repeat its own first row: even hidden, another stream's NaN would spread."""
-    places, firsts = batch.once(_places, lanes), np.zeros(lanes.count, np.int64)
+    places, firsts = batch.once(_places, lanes), np.zeros(lanes.size, np.int64)
     firsts[places[batch.first] // lanes.queries] = batch.first
     sources = np.repeat(firsts, lanes.queries)
     sources[places] = np.arange(batch.total)
@@ -218,9 +219,9 @@ def _ranges(batch: Batch, sight: _Sight) -> Array:
     else:
         count = (batch.chunk if sight.crossing else batch.frames)[batch.rows()[0]]
         last = count - 1
-    values, reach = np.zeros((3, sight.lanes.count * sight.lanes.queries), np.float32), (count - 1) / 2
+    values, reach = np.zeros((3, sight.lanes.size * sight.lanes.queries), np.float32), (count - 1) / 2
     values[:, batch.once(_places, sight.lanes)] = last - reach, last - reach + sight.keys, reach
-    return values.reshape(3, sight.lanes.count, 1, sight.lanes.queries, 1)
+    return values.reshape(3, sight.lanes.size, 1, sight.lanes.queries, 1)
 
 
 def _range_part(batch: Batch, sight: _Sight, part: int) -> Array:
