@@ -29,5 +29,4 @@ def whisper_mels(count: int) -> MelSettings:
 
 def whisper_levels(mels: Floats, loudest: float) -> Floats:
     """What the encoder reads, given the highest log-mel."""
-    levels: Floats = np.maximum(mels, loudest - WHISPER_RANGE) / 4 + 1
-    return levels
+    return (np.maximum(mels, loudest - WHISPER_RANGE) / 4 + 1).astype(np.float32, copy=False)

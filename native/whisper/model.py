@@ -9,17 +9,14 @@ from earful.native.graph import Runtime
 from earful.native.mels import WHISPER_SILENCE, whisper_mels
 from earful.native.model import Cadence, Choices, Sliced, Step, Token
 from earful.native.vocabulary import ByteVocabulary
-from earful.native.whisper import silence
-from earful.native.whisper.alignment import loud_frames
-from earful.native.whisper.config import FRAMES_A_SECOND, MELS_PER_FRAME, WINDOW, Config
+from earful.native.whisper import silence, skips
+from earful.native.whisper.config import MELS_PER_FRAME, Config
 from earful.native.whisper.transcriber import Clip, Transcriber
 from earful.native.whisper.window import CONTEXT, Window
 
 STEP_FRAMES = 24  # a step encodes its whole context, so shorter ones would only fill the CPU
-SPLIT_FRAMES = 5 * FRAMES_A_SECOND
+MOST_RETRIES = 2
 SHORT_TURN, MARGIN = 40, 16  # frames
-AUDIBLE = 6.0  # powers of ten below the loudest frame
-SKIPPED = 60  # frames of sound with no text, before the model is asked again
 
 
 class Whisper:
@@ -52,9 +49,14 @@ class Whisper:
         """All the tokens of each step's turn, or of its stretch's last seconds."""
         clips = [self._clips(step) for step in steps]
         yield from self._transcribe([clip for some in clips for clip in some])
-        extras = [[] if step.state else _skipped(some) for step, some in zip(steps, clips, strict=True)]
-        yield from self._transcribe([clip for some in extras for clip in some])
-        return [_conclude(step, some + more) for step, some, more in zip(steps, clips, extras, strict=True)]
+        firsts = [some[0] for some in clips]
+        for _ in range(MOST_RETRIES):
+            clips = [
+                some if step.state else [part for clip in some for part in skips.mended(clip)]
+                for step, some in zip(steps, clips, strict=True)
+            ]
+            yield from self._transcribe([clip for some in clips for clip in some if not clip.done])
+        return [_conclude(*each) for each in zip(steps, firsts, clips, strict=True)]
 
     def _clips(self, step: Step) -> list[Clip]:
         clip = step.state.clip(step.features) if step.state else _turn(step.features)
@@ -62,7 +64,7 @@ class Whisper:
         clip.usual_language = (step.notes or {}).get("language")
         if step.guess:
             clip.draft = self.vocabulary.tokens(f" {step.guess}")
-        return _split(clip)
+        return skips.within_window(clip)
 
     def _transcribe(self, clips: Sequence[Clip]) -> Sliced[None]:
         """Steady noise needs no pass."""
@@ -73,6 +75,8 @@ class Whisper:
             text = self.vocabulary.text([token.token for token in clip.tokens])
             if not clip.prefix and silence.is_invented(clip.tokens, text, clip.no_speech, changes[clip]):
                 clip.tokens = []
+        for clip in clips:
+            clip.done = True
 
 
 def _turn(mels: Floats) -> Clip:
@@ -81,37 +85,10 @@ def _turn(mels: Floats) -> Clip:
     return Clip(np.pad(mels, ((margin * MELS_PER_FRAME,), (0,)), constant_values=WHISPER_SILENCE), -margin)
 
 
-def _part(clip: Clip, start: int, end: int) -> Clip:
-    mels = clip.mels[start * MELS_PER_FRAME : end * MELS_PER_FRAME]
-    return Clip(mels, clip.first + start, clip.language, clip.usual_language)
-
-
-def _split(clip: Clip) -> list[Clip]:
-    """A turn of the longest length can go on into its closing pause. It is cut where it is quietest."""
-    if clip.frames <= WINDOW:
-        return [clip]
-    levels = _part(clip, WINDOW - SPLIT_FRAMES, WINDOW).mels.reshape(SPLIT_FRAMES, -1).max(axis=1)
-    cut = WINDOW - SPLIT_FRAMES + 5 + int(np.convolve(levels, np.ones(10), "valid").argmin())
-    return [_part(clip, 0, cut), *_split(_part(clip, cut, clip.frames))]
-
-
-def _skipped(clips: Sequence[Clip]) -> list[Clip]:
-    """What may be speech before a clip's text or after it. The model can start late, and stop early."""
-    parts = []
-    for clip in clips:
-        if tokens := clip.tokens:
-            start, end = tokens[0].frame - clip.first, tokens[-1].frame + tokens[-1].duration - clip.first
-            loud = loud_frames(clip.mels, AUDIBLE)
-            for first, last in ((0, start), (end, clip.frames)):
-                if ((loud >= first) & (loud < last)).sum() >= SKIPPED:
-                    parts.append(_part(clip, first, last))
-    return [part for part in parts if silence.change(part.mels) >= silence.LIVELY]
-
-
-def _conclude(step: Step, clips: Sequence[Clip]) -> list[Token]:
+def _conclude(step: Step, first: Clip, clips: Sequence[Clip]) -> list[Token]:
     if step.state:
         window: Window = step.state
-        return window.update(step.features, clips[0])
-    if step.notes is not None and clips[0].tokens and clips[0].sure_of_language:
-        step.notes["language"] = clips[0].language
-    return sorted((token for clip in clips for token in clip.tokens), key=lambda token: token.frame)
+        return window.update(step.features, first)
+    if step.notes is not None and first.tokens and first.sure_of_language:
+        step.notes["language"] = first.language
+    return [token for clip in clips for token in clip.tokens]

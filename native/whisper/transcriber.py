@@ -37,12 +37,18 @@ class Clip:
     draft: Sequence[int] = ()
     no_speech: float = 0.0  # the model's own probability
     sure_of_language: bool = False
+    done: bool = False
     tokens: list[Token] = field(default_factory=list)  # the prefix's too, timed from frame 0 of the turn or stretch
     attention: list[Floats] = field(default_factory=list)  # [heads, frames], for each row from the first on
 
     @property
     def frames(self) -> int:
         return -(-len(self.mels) // MELS_PER_FRAME)
+
+    def part(self, start: int, end: int) -> "Clip":
+        """Some of the frames, with no text yet."""
+        mels = self.mels[start * MELS_PER_FRAME : end * MELS_PER_FRAME]
+        return Clip(mels, self.first + start, self.language, self.usual_language)
 
 
 class Transcriber:

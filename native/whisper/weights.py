@@ -16,8 +16,9 @@ from earful.native.whisper.config import TAPS, WINDOW, Config, Decoding, Feature
 def convert(checkpoint: Checkpoint, precision: Precision, decoder_precision: Precision) -> tuple[Config, NamedArrays]:
     folder = checkpoint.folder
     fields: dict[str, Any] = msgspec.structs.asdict(read_json(folder / "config.json", Config))
+    fields["decoding"] = read_json(folder / "generation_config.json", Decoding)
     try:
-        config = Config(**fields | {"decoding": read_json(folder / "generation_config.json", Decoding)})
+        config = Config(**fields)
     except ValueError as error:
         raise ModelError(f"cannot use {folder}: {error}") from error
     if (saved := folder / "processor_config.json").exists():
