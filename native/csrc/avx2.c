@@ -27,15 +27,18 @@ INLINE void multiply_half(const uint8_t *input, const int8_t *half, int inputs, 
     __m256i totals[TILE_ROWS][2];
     UNROLL for (int m = 0; m < rows; m++) totals[m][0] = totals[m][1] = _mm256_setzero_si256();
     for (int k = 0; k < inputs; k += CHUNK, input += GROUP * CHUNK, half += PANEL_CHUNK)
-        _Pragma("GCC unroll 8") for (int quad = 0; quad < 16; quad++) {
-            __m256i w[2] = {_mm256_loadu_si256((const __m256i *)(half + quad * 64)),
-                            _mm256_loadu_si256((const __m256i *)(half + quad * 64 + 32))};
-            prefetch(ahead);
-            UNROLL for (int m = 0; m < rows; m++) {
-                __m256i x = _mm256_set1_epi32(*(const int32_t *)(input + m * CHUNK + quad * 4));
-                /* With the intrinsic, GCC reorders the additions and spills. */
-                UNROLL for (int v = 0; v < 2; v++)
-                    __asm__("vpaddd %1, %0, %0" : "+x"(totals[m][v]) : "x"(_mm256_madd_epi16(_mm256_maddubs_epi16(x, w[v]), ones)));
+        _Pragma("GCC unroll 1") for (int first = 0; first < 16; first += RUNS) {
+            prefetch_runs(ahead);
+            UNROLL for (int step = 0; step < RUNS; step++) {
+                const int quad = first + step;
+                __m256i w[2] = {_mm256_loadu_si256((const __m256i *)(half + quad * 64)),
+                                _mm256_loadu_si256((const __m256i *)(half + quad * 64 + 32))};
+                UNROLL for (int m = 0; m < rows; m++) {
+                    __m256i x = _mm256_set1_epi32(*(const int32_t *)(input + m * CHUNK + quad * 4));
+                    /* With the intrinsic, GCC reorders the additions and spills. */
+                    UNROLL for (int v = 0; v < 2; v++)
+                        __asm__("vpaddd %1, %0, %0" : "+x"(totals[m][v]) : "x"(_mm256_madd_epi16(_mm256_maddubs_epi16(x, w[v]), ones)));
+                }
             }
         }
     UNROLL for (int m = 0; m < rows; m++) UNROLL for (int v = 0; v < 2; v++)

@@ -3,7 +3,7 @@
 #pragma once
 #include "rows.h"
 
-enum { BLOCK_COLUMNS = 16, BLOCK_ROWS = 8, FETCH_AHEAD = 4096 };
+enum { BLOCK_COLUMNS = 16, BLOCK_ROWS = 8, BLOCK_RUNS = 8 };
 
 OPERATION(block_quantise) {
     const ef_rows *op = arguments;
@@ -17,8 +17,12 @@ OPERATION(block_quantise) {
 
 INLINE void sum_columns(const ef_block_linear *op, int column, int first, int rows, float (*sums)[BLOCK_COLUMNS]) {
     const char *weights = op->weights + (size_t)column * op->weight_bytes;
+    const char *next = weights + BLOCK_COLUMNS * op->weight_bytes;
+    const int share = ceil_div(op->weight_bytes, BLOCK_RUNS);
     for (int n = 0; n < BLOCK_COLUMNS; n++, weights += op->weight_bytes) {
-        for (int i = 0; !first && i < op->weight_bytes; i += 64) __builtin_prefetch(weights + FETCH_AHEAD + i, 0, 2);
+        /* This column's share of the next group, from several pages at once. */
+        for (int at = ceil_div(n * share, 64) * 64; !first && at < (n + 1) * share; at += 64)
+            UNROLL for (int run = 0; run < BLOCK_RUNS; run++) __builtin_prefetch(next + run * BLOCK_COLUMNS * share + at, 0, 2);
         for (int m = 0; m < rows; m++) {
             op->dot(op->inputs, &sums[m][n], 0, weights, 0, op->input + (size_t)(first + m) * op->input_bytes, 0, 1);
             sums[m][n] += op->bias[column + n];

@@ -3,17 +3,23 @@
 #pragma once
 #include "rows.h"
 
-enum { PANEL = 32, PANEL_CHUNK = PANEL * CHUNK, BLOCK_BYTES = 640 << 10 /* of input, to stay in L2 */ };
+enum { PANEL = 32, RUNS = 8, PANEL_CHUNK = PANEL * CHUNK, BLOCK_BYTES = 640 << 10 /* of input, to stay in L2 */ };
 
 /* Few rows make the product wait on memory. Each tile of a panel therefore fetches its share of
  * the next panel, which keeps the memory bus and the multipliers busy at the same time. */
 typedef struct {
     const char *next;
-    size_t stride;
+    size_t stride, run;
 } prefetcher;
 
 INLINE void prefetch(prefetcher *ahead) {
     __builtin_prefetch(ahead->next, 0, 2);
+    ahead->next += ahead->stride;
+}
+
+/* In place of RUNS calls of prefetch. A core reads a third faster from several pages at once than from one. */
+INLINE void prefetch_runs(prefetcher *ahead) {
+    UNROLL for (int run = 0; run < RUNS; run++) __builtin_prefetch(ahead->next + run * ahead->run, 0, 2);
     ahead->next += ahead->stride;
 }
 
@@ -72,7 +78,7 @@ OPERATION(linear) {
         const int column = item % panels * PANEL, first = item / panels * block_rows, end = lesser(rows, first + block_rows);
         const int8_t *panel = op->weights + item % panels * panel_bytes;
         prefetcher ahead = {(const char *)op->weights + next % panels * panel_bytes,
-                            next < items ? ceil_div(64, ceil_div(end - first, TILE_ROWS)) : 0};
+                            next < items ? ceil_div(64, ceil_div(end - first, TILE_ROWS)) : 0, panel_bytes / RUNS};
         for (int row = first; row < end; row += TILE_ROWS) {
             const int count = lesser(TILE_ROWS, end - row);
             prefetch_output(op, row, count, column);

@@ -12,15 +12,17 @@ INLINE void multiply_rows(const uint8_t *input, const int8_t *panel, int inputs,
     __m512i left[TILE_ROWS], right[TILE_ROWS];
     UNROLL for (int m = 0; m < rows; m++) left[m] = right[m] = _mm512_setzero_si512();
     for (int k = 0; k < inputs; k += CHUNK, input += GROUP * CHUNK, panel += PANEL_CHUNK)
-        _Pragma("GCC unroll 4") for (int quad = 0; quad < 16; quad++) {
-            __m512i w0 = _mm512_loadu_si512(panel + quad * 64), w1 = _mm512_loadu_si512(panel + 1024 + quad * 64);
-            prefetch(ahead);
-            prefetch(ahead);
-            UNROLL for (int m = 0; m < rows; m++) {
-                __m512i x = _mm512_set1_epi32(*(const int32_t *)(input + m * CHUNK + quad * 4));
-                /* With the intrinsic, GCC copies every accumulator on every pass. */
-                __asm__("vpdpbusd %2, %1, %0" : "+v"(left[m]) : "v"(x), "v"(w0));
-                __asm__("vpdpbusd %2, %1, %0" : "+v"(right[m]) : "v"(x), "v"(w1));
+        _Pragma("GCC unroll 1") for (int first = 0; first < 16; first += RUNS / 2) {
+            prefetch_runs(ahead);
+            UNROLL for (int step = 0; step < RUNS / 2; step++) {
+                const int quad = first + step;
+                __m512i w0 = _mm512_loadu_si512(panel + quad * 64), w1 = _mm512_loadu_si512(panel + 1024 + quad * 64);
+                UNROLL for (int m = 0; m < rows; m++) {
+                    __m512i x = _mm512_set1_epi32(*(const int32_t *)(input + m * CHUNK + quad * 4));
+                    /* With the intrinsic, GCC copies every accumulator on every pass. */
+                    __asm__("vpdpbusd %2, %1, %0" : "+v"(left[m]) : "v"(x), "v"(w0));
+                    __asm__("vpdpbusd %2, %1, %0" : "+v"(right[m]) : "v"(x), "v"(w1));
+                }
             }
         }
     UNROLL for (int m = 0; m < rows; m++) {
