@@ -47,8 +47,8 @@ def words_in(events: list[Event], kind: type[Final | Partial] = Final) -> list[W
 
 
 def compare(truth: list[Word], found: list[Word]) -> str:
-    spellings = ([letters(word.text) for word in words] for words in (truth, found))
-    blocks = difflib.SequenceMatcher(None, *spellings, autojunk=False).get_matching_blocks()
+    true, heard = ([letters(word.text) for word in words] for words in (truth, found))
+    blocks = difflib.SequenceMatcher(None, true, heard, autojunk=False).get_matching_blocks()
     errors = [abs(truth[i + n].start - found[j + n].start) for i, j, size in blocks for n in range(size)]
     median, most = np.percentile(errors, [50, 95])
     counts = f"of {len(truth)} words, {len(truth) - len(errors)} missing and {len(found) - len(errors)} extra"
