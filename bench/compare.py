@@ -31,8 +31,8 @@ def compare(ours: Granite, processor: Any, theirs: Any, audio: Floats) -> Agreem
     audio = np.pad(audio, (ours.padding, ours.padding + -len(audio) % ours.frame_samples))
     frontend = MelStream(ours.mel, 0)
     mels = np.concatenate([frontend.push(audio).values, frontend.drain().values])[: len(audio) // ours.mel.hop]
-    rows, segment = ours.prepare(Step(mels))
-    hidden, best, *_ = complete(ours.forward(rows, [segment]))
+    rows, segments = ours.prepare([Step(mels)])
+    hidden, best, *_ = complete(ours.forward(rows, segments))
     with torch.no_grad():
         features = processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
         expected = theirs.encoder(features).last_hidden_state[0]

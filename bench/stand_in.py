@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from earful.native import catalog
-from earful.native.granite.features import input_rows
+from earful.native.granite.features import write_input
 from earful.native.model import CtcFrames, Model, Sliced, Step
 from earful.pipeline import cli
 
@@ -56,7 +56,7 @@ class StandIn:
             seen[0] += len(step.features)
             frames = np.arange(first, seen[0] // per_frame)
             mels = np.zeros((len(frames) * per_frame, step.features.shape[1]), np.float32)
-            input_rows(mels[:1], mels, 0)
+            write_input(mels[:1], mels, 0, np.empty((len(mels), 2 * mels.shape[1]), np.float32))
             outputs.append(CtcFrames(first, self._script[frames % len(self._script)], np.ones(len(frames), np.float32)))
         time.sleep(PASS_SECONDS + FRAME_SECONDS * sum(len(output.tokens) for output in outputs))
         yield from ()

@@ -12,6 +12,19 @@ Floats = NDArray[np.float32]
 Array = NDArray[Any]
 
 
+class Scratch:
+    """Floats that are used again: a batch's worth of fresh pages costs more than the arithmetic that fills them."""
+
+    def __init__(self) -> None:
+        self._floats = np.empty(0, np.float32)
+
+    def rows(self, count: int, width: int) -> Floats:
+        """They last until the next call."""
+        if count * width > len(self._floats):
+            self._floats = np.empty(count * width * 5 // 4, np.float32)
+        return self._floats[: count * width].reshape(count, width)
+
+
 def page_aligned(size: int, *, huge: bool = False) -> NDArray[np.uint8]:
     """Zeroed bytes that take no memory until written, and give it back when dropped."""
     memory = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)

@@ -37,6 +37,7 @@ WEIGHTS = {
     "rms.weight": random(64, seed=3),
     **dict(linear_tensors("wide", random(128, 64) / 8, random(128), "f32")),
     **dict(linear_tensors("unbiased", random(128, 64) / 8, np.zeros(128, np.float32), "f32")),
+    **dict(linear_tensors("blocks", random(64, 64) / 8, random(64), "q8_0")),
     **dict(linear_tensors("lstm.input", random(256, 64) / 8, random(256), "f32")),
     **dict(linear_tensors("lstm.recurrent", random(256, 64, seed=1) / 8, random(256), "f32")),
 }
@@ -81,6 +82,15 @@ def test_row_layers(name):
     for frames in (1, 5, 70, 4):
         found, expected = (run(runtime, ROW_LAYERS[name], 64, 2, [Segment(frames)]) for runtime in (stock, ours))
         assert_close(found, expected)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 9])
+def test_a_block_format_with_as_few_rows_as_a_decoder_has(rows):
+    def layer(graph, x):
+        return layers.linear(graph, x, "blocks", residual=x)
+
+    found, expected = (run(runtime, layer, 64, 1, [Segment(rows)]) for runtime in (stock_runtime(), our_runtime()))
+    np.testing.assert_allclose(found, expected, atol=0.05)
 
 
 def attention(memory, span):
@@ -187,8 +197,8 @@ def test_an_operation_that_the_device_lacks_is_named():
     def integer_product(graph, x):
         return Tensor(graph.call("mul_mat", x.handle, graph.weight("wide.weight", 64, 128, kind=ggml.I32)), 1, 1)
 
-    with pytest.raises(ModelError, match=r"cannot run MUL_MAT of f32, i32 to \[1, 128, 1, 1\]"):
-        run(StockRuntime(None, "f32", 1, WEIGHTS), integer_product, 64, 1, [Segment(1)])
+    with pytest.raises(ModelError, match=r"cannot run MUL_MAT of f32, i32 to \[3, 128, 1, 1\]"):
+        run(StockRuntime(None, "f32", 1, WEIGHTS), integer_product, 64, 1, [Segment(3)])
 
 
 @given(st.integers(0, 100_000))

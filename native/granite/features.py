@@ -21,8 +21,12 @@ def mel_settings(config: Config) -> MelSettings:
     )
 
 
-def input_rows(before: Floats, mels: Floats, floor: float) -> Floats:
+def write_input(before: Floats, mels: Floats, floor: float, rows: Floats) -> None:
     """`before` is the one frame that precedes `mels`, an even number of frames."""
-    levels = np.maximum(np.concatenate([before, mels, mels[-1:]]), floor) / 4 + 1
-    rows: Floats = np.hstack([levels[1:-1], (levels[2:] - levels[:-2]) / 2]).reshape(len(mels) // 2, -1)
-    return rows
+    levels, halves = np.concatenate([before, mels, mels[-1:]]), rows.reshape(len(mels), 2, -1)
+    np.maximum(levels, floor, out=levels)
+    levels *= 0.25
+    levels += 1
+    deltas = levels[2:] - levels[:-2]
+    deltas *= 0.5
+    halves[:, 0], halves[:, 1] = levels[1:-1], deltas

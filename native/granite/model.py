@@ -4,14 +4,15 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from earful.native.arrays import Floats
+from earful.native.arrays import Floats, Scratch
 from earful.native.granite import encoder
 from earful.native.granite.config import Config
-from earful.native.granite.features import input_rows, mel_settings
+from earful.native.granite.features import mel_settings, write_input
 from earful.native.graph import Runtime, Segment, Slot
 from earful.native.model import Cadence, Choices, CtcFrames, Sliced, Step
 from earful.native.modelfile import ModelFile
@@ -32,6 +33,13 @@ class LiveState:
     loudest: float = -math.inf
 
 
+class _Plan(NamedTuple):
+    before: Floats
+    mels: Floats
+    floor: float
+    segment: Segment
+
+
 class Granite:
     decoder = "ctc"
     token_lag = 640
@@ -48,6 +56,7 @@ class Granite:
         self._mels_per_frame = 2 * self.config.encoder.rate(0)
         self.frame_samples = self._mels_per_frame * self.mel.hop
         self.offers: Mapping[str, Collection[object]] = {}
+        self._input = Scratch()
         self._pool = runtime.pool(self.config.encoder.num_hidden_layers * encoder.block_state(self.config.encoder))
 
     def cadence(self, choices: Choices) -> Cadence:
@@ -61,8 +70,8 @@ class Granite:
 
     def encode(self, steps: Sequence[Step]) -> Sliced[list[CtcFrames]]:
         with undone_if_full(step.state for step in steps):
-            rows, segments = zip(*map(self.prepare, steps), strict=True)
-            outputs = yield from self.forward(np.concatenate(rows), segments)
+            rows, segments = self.prepare(steps)
+            outputs = yield from self.forward(rows, segments)
         best = outputs[BEST]
         tokens, probabilities, end, results = best[:, 0].astype(np.int64), best[:, 2].copy(), 0, []
         for step, segment in zip(steps, segments, strict=True):
@@ -71,13 +80,21 @@ class Granite:
             results.append(CtcFrames(segment.position, tokens[own], probabilities[own], others))
         return results
 
-    def prepare(self, step: Step) -> tuple[Floats, Segment]:
-        """The encoder's input for a step. Moves a live state on to where that step will leave it."""
+    def prepare(self, steps: Sequence[Step]) -> tuple[Floats, list[Segment]]:
+        """The encoder's input, valid until the next call. Moves live states on to where the steps will leave them."""
+        plans, end = [self._plan(step) for step in steps], 0
+        rows = self._input.rows(sum(len(plan.mels) for plan in plans) // 2, 4 * self.config.encoder.num_mel_bins)
+        for before, mels, floor, _ in plans:
+            write_input(before, mels, floor, rows[end : (end := end + len(mels) // 2)])
+        return rows, [plan.segment for plan in plans]
+
+    def _plan(self, step: Step) -> _Plan:
         state: LiveState | None = step.state
         per_frame, depth = self._mels_per_frame, self.config.features.logmel_floor_db
         if state is None:
-            mels = np.pad(step.features, ((0, -len(step.features) % per_frame), (0, 0)), "edge")
-            return input_rows(mels[:1], mels, float(mels.max()) - depth), Segment(len(mels) // per_frame)
+            mels, missing = step.features, -len(step.features) % per_frame
+            mels = np.concatenate([mels, *[mels[-1:]] * missing]) if missing else mels
+            return _Plan(mels[:1], mels, float(mels.max()) - depth, Segment(len(mels) // per_frame))
         mels = np.concatenate([state.mels, step.features])
         frames = len(mels) // per_frame
         state.loudest = max(state.loudest, float(mels.max()))
@@ -90,7 +107,7 @@ class Granite:
             state.before = mels[done - 1 : done]
         state.mels = mels[done:]
         state.committed += segment.commit
-        return input_rows(before, mels[: frames * per_frame], state.loudest - depth), segment
+        return _Plan(before, mels[: frames * per_frame], state.loudest - depth, segment)
 
     def forward(self, rows: Floats, segments: Sequence[Segment]) -> Sliced[Sequence[Floats]]:
         """The last hidden state, the best tokens and the logits, valid until the runtime's next run."""

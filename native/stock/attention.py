@@ -105,7 +105,9 @@ def _depth(qkv: Tensor, heads: int) -> int:
 
 def _layout(graph: StockGraph, pattern: _Pattern) -> _Layout:
     before = pattern.cells + -pattern.cells % ALIGNMENT if graph.pool else 0
-    return _Layout(pattern, graph.size(_tile_count, pattern), ALIGNMENT * graph.size(_longest_tile, pattern), before)
+    # Live steps come in every mix of lengths, and their tiles are mostly the past.
+    queries = ALIGNMENT * graph.size(_longest_tile, pattern, slack=4 if graph.pool else 1.5)
+    return _Layout(pattern, graph.size(_tile_count, pattern, slack=2), queries, before)
 
 
 def _attend(

@@ -76,7 +76,7 @@ def unfold(graph: StockGraph, x: Tensor, *, taps: int, stride: int, before: int,
 
 def _layout(graph: StockGraph, rate: int, before: int, after: int, stride: int, lead: int = 0) -> _Layout:
     require(rate % stride == 0 == (before + after) % stride, "a convolution has an unsupported shape")
-    return _Layout(rate, before, after, stride, lead, graph.capacity, graph.size(segment_count))
+    return _Layout(rate, before, after, stride, lead, graph.capacity, graph.size(segment_count, slack=4))
 
 
 def _depthwise(graph: StockGraph, x: Tensor, name: str, taps: int, layout: _Layout, state_offset: int) -> Node:

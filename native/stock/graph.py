@@ -26,6 +26,8 @@ T = TypeVar("T")
 Node = Any  # a ggml tensor of any shape
 Recipe = tuple[Callable[..., Any], tuple[Hashable, ...]]
 
+# On an H200, a decoder's graphs of a single row and a single query gave wrong tokens, and wider ones did not.
+FEWEST_ROWS = 2
 MOST_ELEMENTS = 2**31 - 1  # many kernels count in 32 bits
 ANY_DEVICE_HOLDS = 128 * MIB  # in one tensor: the least that Vulkan allows
 VIEWS = ("VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
@@ -52,13 +54,13 @@ class StockGraph(Graph):
     most_nodes = 16384
     runtime: "StockRuntime"
 
-    def __init__(self, runtime: "StockRuntime", batch: Batch) -> None:
-        super().__init__(runtime, bucket(batch.total))
+    def __init__(self, runtime: "StockRuntime", batch: Batch, frames: int) -> None:
+        super().__init__(runtime, bucket(frames))
         self.pool = batch.pool  # None where no segment has a state
         self.placement = -1  # the version of the working memory that its tensors point into
         self.working_bytes = self.scratch_bytes = 0
         self._batch: Batch | None = batch  # only while it is built
-        self._sizes: dict[Recipe, int] = {}
+        self._sizes: dict[Recipe, tuple[int, float]] = {}
         self._facts: dict[Callable[[Batch], int], int] = {}
         self._tables: dict[Recipe, Node] = {}
         self._shared: dict[Recipe, Any] = {}
@@ -76,10 +78,14 @@ class StockGraph(Graph):
     def custom(self, operation: str, struct: str, kind: int, row: int, rows: int, rate: int, fields: Any) -> Any:
         raise ModelError(f"this model cannot run on {self.runtime.place}: {operation} exists only as a CPU kernel")
 
-    def size(self, measure: Callable[..., int], *arguments: Hashable) -> int:
-        """At least `measure(batch, *arguments)`, and zero only if that is, for every batch that this graph runs."""
+    def size(self, measure: Callable[..., int], *arguments: Hashable, slack: float = 1.5) -> int:
+        """At least `measure(batch, *arguments)`, and zero only if that is, for every batch that this graph runs.
+
+        It may be `slack` times too large. More slack means fewer graphs, for a size that costs little.
+        """
         assert self._batch
-        return self._sizes.setdefault((measure, arguments), bucket(int(self._batch.once(measure, *arguments))))
+        size = bucket(int(self._batch.once(measure, *arguments)))
+        return self._sizes.setdefault((measure, arguments), (size, slack))[0]
 
     def exactly(self, measure: Callable[[Batch], int]) -> int:
         """`measure(batch)`, which is the same for every batch that this graph runs."""
@@ -180,14 +186,14 @@ class StockGraph(Graph):
             return DeviceMemoryError(f"{problem}, which may be too large for it: use fewer streams, or --device cpu")
         return ModelError(f"{problem}: use another device, or --device cpu")
 
-    def fits(self, batch: Batch) -> bool:
+    def fits(self, batch: Batch, frames: int) -> bool:
         """A graph that is a little too large is cheaper than a new one."""
-        if self.pool is not batch.pool or not batch.total <= self.capacity <= bucket(batch.total * 5 // 4):
+        if self.pool is not batch.pool or not frames <= self.capacity <= bucket(frames * 5 // 4):
             return False
         if any(measure(batch) != fact for measure, fact in self._facts.items()):
             return False
-        needs = ((int(batch.once(measure, *arguments)), size) for (measure, arguments), size in self._sizes.items())
-        return all(need <= size <= bucket(need) * 3 // 2 for need, size in needs)
+        needs = ((int(batch.once(measure, *arguments)), *size) for (measure, arguments), size in self._sizes.items())
+        return all(need <= size <= bucket(need) * slack for need, size, slack in needs)
 
     def unplace(self) -> None:
         """Lets the allocator place the tensors anew."""
@@ -232,9 +238,8 @@ def _holding_gil(name: str) -> Callable[..., Any]:
     ffi, numbers = ggml.ffi, {"float": ctypes.c_float, "int": ctypes.c_int, "_Bool": ctypes.c_bool}
     signature, address, pointer = ffi.typeof(getattr(ggml.lib, name)), ffi.typeof("uintptr_t"), ffi.CData
     function = ctypes.PyDLL(ggml.PATH)[name]
-    function.restype, *function.argtypes = (
-        numbers.get(kind.cname, ctypes.c_uint64) for kind in (signature.result, *signature.args)
-    )
+    kinds: list[Any] = [numbers.get(kind.cname, ctypes.c_uint64) for kind in (signature.result, *signature.args)]
+    function.restype, function.argtypes = kinds[0], kinds[1:]
     returns = signature.result if signature.result.kind == "pointer" else None
 
     def call(*arguments: Any) -> Any:

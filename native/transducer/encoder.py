@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from earful.native import layers
-from earful.native.arrays import Floats
+from earful.native.arrays import Floats, Scratch
 from earful.native.errors import ModelError
 from earful.native.graph import Graph, Runtime, Segment, Tensor
 from earful.native.model import Sliced
@@ -22,6 +22,7 @@ class Encoder:
 
     def __init__(self, config: Config, runtime: Runtime) -> None:
         self._runtime, self._span = runtime, config.span
+        self._input = Scratch()
         self._config = encoder = config.encoder_config
         channels = encoder.subsampling_conv_channels
         rows = [0, encoder.bins(0), encoder.bins(1) * channels, encoder.bins(2) * channels]
@@ -54,7 +55,8 @@ class Encoder:
         for group in groups:
             if parts:
                 yield
-            values, end = np.concatenate([mels[index] for index in group]).reshape(-1, 1), 0
+            room = self._input.rows(sum(len(mels[index]) for index in group), self._config.num_mel_bins)
+            values, end = np.concatenate([mels[index] for index in group], out=room).reshape(-1, 1), 0
             rows = self._runtime.run("encoder", self._build_whole, [segments[i] for i in group], values)[projected]
             if len(groups) == 1:
                 return rows

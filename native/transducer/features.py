@@ -32,10 +32,11 @@ def mel_settings(config: Config) -> MelSettings:
 def pad(mels: Floats, at_least: int, multiple: int) -> Floats:
     """Adds silence at the end."""
     count = at_least + -(len(mels) + at_least) % multiple
-    return np.concatenate([mels, np.full((count, mels.shape[1]), SILENCE, np.float32)])
+    return np.concatenate([mels, np.full((count, mels.shape[1]), SILENCE, np.float32)]) if count else mels
 
 
 def normalise(mels: Floats) -> Floats:
     """Gives each bin a mean of 0 and a deviation of 1 over the turn."""
-    scaled: Floats = (mels - mels.mean(axis=0)) / (mels.std(axis=0, ddof=1) + 1e-5)
+    scaled: Floats = mels - mels.mean(axis=0)
+    scaled /= np.sqrt(np.einsum("tm,tm->m", scaled, scaled) / (len(mels) - 1)) + 1e-5
     return scaled

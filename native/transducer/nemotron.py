@@ -77,12 +77,15 @@ class Nemotron(Transducer):
         return mels[: frames * MELS_PER_FRAME], segment
 
     def condition(self, rows: Floats, segments: Sequence[Segment], choices: Sequence[Choices]) -> Floats:
-        """Adds each stream's language. Its one-hot prompt only picks a bias, which stays in float."""
+        """Adds each stream's language, in place. Its one-hot prompt only picks a bias, which stays in float."""
         if not self._languages:
             return rows
-        prompts = [self._languages[choice.language or "auto"] for choice in choices]
-        biases = self.runtime.weights["prompts"][np.repeat(prompts, [segment.frames for segment in segments])]
-        return self.runtime.run("prompt", self._build_prompt, [Segment(len(rows))], np.maximum(rows + biases, 0))[
+        end = 0
+        for segment, choice in zip(segments, choices, strict=True):
+            bias = self.runtime.weights["prompts"][self._languages[choice.language or "auto"]]
+            rows[end : end + segment.frames] += bias
+            end += segment.frames
+        return self.runtime.run("prompt", self._build_prompt, [Segment(len(rows))], np.maximum(rows, 0, out=rows))[
             0
         ].copy()
 
