@@ -1,6 +1,7 @@
 """Whisper as users meet it, with the real whisper-tiny."""
 
 import subprocess
+from itertools import pairwise
 
 import jiwer
 import numpy as np
@@ -15,7 +16,7 @@ from streams import finals, run, run_in_lockstep, text_of
 import earful
 from earful.native import catalog
 from earful.native.model import Choices, Step, Token, complete
-from earful.native.whisper import alignment, window
+from earful.native.whisper import alignment, skips, window
 from earful.native.whisper.config import MELS_PER_FRAME, WINDOW
 from earful.native.whisper.transcriber import Clip
 from earful.stages.frontend import MelStream
@@ -123,6 +124,21 @@ async def test_an_unknown_language_is_refused(whisper):
 def test_a_turn_of_over_30_seconds_loses_nothing(model):
     (tokens,) = complete(model.encode([Step(mels_of(model, join(FOX, 25.5, TRAIN, 1)))]))
     assert says(spoken(model, tokens), FOX, TRAIN) and tokens[-1].frame > WINDOW
+
+
+@pytest.mark.parametrize(
+    "kept", [slice(1, None), slice(None, None, 2), slice(None, 2)], ids=["first", "middle", "last"]
+)
+def test_a_skipped_sentence_is_asked_for_again(model, kept):
+    clip = Clip(mels_of(model, join(FOX, 0.2, TRAIN, 0.2, WEATHER)))
+    edges = np.cumsum([0, *(len(say(sentence)) // 320 + 10 for sentence in (FOX, TRAIN, WEATHER))])
+    sentences = [[Token(1000, at, 10, 1.0) for at in range(a, b - 20, 10)] for a, b in pairwise(edges.tolist())]
+    clip.tokens, clip.done = [token for some in sentences for token in some], True
+    assert [part.done for part in skips.mended(clip)] == [True]
+    clip.tokens = [token for some in sentences[kept] for token in some]
+    parts = skips.mended(clip)
+    assert [part.first for part in parts] == [0, parts[0].frames] and sum(p.frames for p in parts) == clip.frames
+    assert [part.done for part in parts] == [kept.stop is not None, kept.start is not None]
 
 
 def test_a_step_that_is_dropped_gives_its_slot_back(model, monkeypatch):
