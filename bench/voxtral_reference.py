@@ -129,16 +129,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
     parser.add_argument("formats", nargs="*", default=["q8_0", "q6_k", "q5_k", "q4_k", "q4_0"])
+    parser.add_argument("--seconds", type=int, default=6)
     arguments = parser.parse_args()
     folder = kept(arguments.checkpoint) if arguments.checkpoint in SIZES else Path(arguments.checkpoint)
     with Path(SAMPLE).open("rb") as file:
-        audio = np.concatenate(list(Media(file).blocks(TOKEN)))[: 6 * 16_000 + 500]
+        audio = np.concatenate(list(Media(file).blocks(TOKEN)))[: arguments.seconds * 16_000 + 500]
     reference, own = Reference(folder), kernels.choose().precision
     tokens = reference.generate(audio)
     theirs = reference.outputs(audio, tokens)
     print(f"transformers: {len(tokens)} tokens, {len(set(tokens))} different")
     for precision, decoder in (("f32", "f32"), (own, own), *((own, each) for each in arguments.formats)):
-        model = load(folder, cast(Precision, precision), cast(Precision, decoder))
+        model = load(folder, precision, cast(Precision, decoder))
         ours = our_outputs(model, audio, tokens)
         offline, live = (tokens_of(model, audio, piece=piece)[: len(tokens)] for piece in (None, 8))
         print(

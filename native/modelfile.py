@@ -50,7 +50,7 @@ def write(path: Path, header: Header, tensors: Iterable[tuple[str, Array]]) -> N
     encoded = msgspec.json.encode(header)
     checksum = zlib.crc32(encoded)
     # The index comes first in the file, so the tensors wait on disk. Not in /tmp, which may be memory.
-    with tempfile.SpooledTemporaryFile(dir=path.parent) as writer.temp_file, closing(writer):
+    with tempfile.SpooledTemporaryFile(dir=str(path.parent)) as writer.temp_file, closing(writer):
         writer.temp_file.rollover()
         for name, tensor in tensors:
             tensor = np.ascontiguousarray(tensor)

@@ -126,6 +126,8 @@ class DelayedEndpointer:
             await self._finish(self._open, 0, "length")
         if not self._open and self._vocabulary.is_punctuation(step.token):
             return  # it belongs to a turn that has had its final
+        if not self._open and self._marks and self._marks[0].at <= min(step.audio - MARK_LAG, step.spoken + MISSED):
+            self._speech_end = None  # a soft first word, just ahead of its turn's onset
         current = self._open = self._open or await self._begin(step.spoken - MISSED)
         await self._withdraw(current)
         with self._timings.of("endpointer"):

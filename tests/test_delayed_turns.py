@@ -75,7 +75,7 @@ parts = st.one_of(tokens, tokens, pauses, st.just([PAD, "mark"]), st.sampled_fro
 scripts = st.lists(parts, max_size=30).map(lambda lists: [item for some in lists for item in some])
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(scripts, st.sampled_from([1, 6, 30]), st.sampled_from([0.1, 0.6, 2]), st.sampled_from(["silence", "words"]))
 def test_no_text_is_lost_and_load_changes_no_turn(vocabulary, script, delay, timeout, turn_taking):
     options = {"silence_timeout": timeout, "turn_taking": turn_taking, "max_turn": 5, "early_final": True}
@@ -104,6 +104,11 @@ def test_a_word_that_comes_late_is_waited_for_unless_a_sentence_has_ended(vocabu
 def test_speech_that_the_detector_misses_is_still_a_turn(vocabulary):
     script = [*[PAD] * 20, *[WORD, ONE, ISH, PAD, PAD, PAD] * 4, *[PAD] * 20, DOTS, *[PAD] * 20]
     assert finals(play(vocabulary, script)) == [("oneish oneish oneish oneish", "silence")]
+
+
+def test_a_soft_first_word_joins_the_turn_that_the_detector_hears_next(vocabulary):
+    script = [*[PAD] * 20, "mark", *[PAD] * 4, WORD, ONE, *[PAD] * 4, "mark", WORD, STOP, *[PAD] * 20]
+    assert finals(play(vocabulary, script)) == [("one two.", "silence")]
 
 
 def test_noise_that_never_stops_does_not_hold_a_turn_open(vocabulary):

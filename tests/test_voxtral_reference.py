@@ -110,7 +110,7 @@ def test_the_end_token_ends_an_offline_decode_only(exact, folder, reference):
 def test_speculation_gives_the_tokens_of_greedy_decoding_in_fewer_passes(quantised, monkeypatch):
     audio = np.concatenate([babble(2), speech.silence(8), np.tile(babble(0.5)[: 4 * 1280], 20), babble(2, 1)])
     writer, passes, runs = quantised.writer, [], []
-    for draft in (0, writer.draft, 7):
+    for draft in (0, 3, 7):
         monkeypatch.setattr(writer, "draft", draft)
         writer.passes = 0
         runs.append(complete(quantised.encode([Step(mels_of(quantised, audio), last=True)])))

@@ -8,6 +8,7 @@ import numpy as np
 from earful.native.arrays import Floats
 from earful.native.graph import Runtime, Segment, Slot
 from earful.native.model import Sliced, Token
+from earful.native.quantise import stored_kind
 from earful.native.transformer import Head, Stack
 from earful.native.voxtral.config import DELAYS, VERIFY_ROWS, Config
 from earful.native.voxtral.drafts import Drafts
@@ -61,7 +62,8 @@ class Decoder:
         self.lead = config.prompt.streaming_n_left_pad_tokens
         self.stack = Stack(runtime, "decoder", config.sizes.decoder(window, self.lead + max(DELAYS)), state_offset)
         self.head = Head(runtime, "head", config.sizes.text_config.vocab_size)
-        self.draft = DRAFT  # the most tokens to guess; with 0, each pass writes one
+        # The most tokens to guess. On a CPU, each further row of ggml's formats costs over a third of a pass.
+        self.draft = DRAFT if runtime.stock or stored_kind(runtime.weights, "head") is None else 1
         self.passes = 0
         self._controls = config.controls
 
