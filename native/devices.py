@@ -63,6 +63,8 @@ def gpus() -> list[Device]:
     # ggml would sum cuBLAS products in 16 bits, which can overflow, and then spend a pass on widening them.
     if "GGML_CUDA_FORCE_CUBLAS_COMPUTE_16F" not in os.environ:
         os.environ.setdefault("GGML_CUDA_FORCE_CUBLAS_COMPUTE_32F", "1")
+    # With programmatic dependent launch, ggml's kernels race: on an H200, steps of one row gave wrong results.
+    os.environ.setdefault("GGML_CUDA_PDL", "0")
     found = []
     for kind, name in REGISTRIES.items():
         registry = ggml.lib.ggml_backend_reg_by_name(name.encode())

@@ -1,5 +1,7 @@
 """Choosing a device, and the conformers on a GPU's graphs: on ggml's CPU back end, or on EARFUL_TEST_DEVICE."""
 
+import os
+
 import numpy as np
 import pytest
 from gpu_agreement import compare, live, scored, whole
@@ -64,6 +66,13 @@ def test_auto_takes_only_a_real_gpu_and_a_number_must_exist(monkeypatch):
     assert (devices.choose("auto"), devices.choose("vulkan:1"), devices.choose("cpu")) == (real, real, None)
     with pytest.raises(earful.OptionError, match=r"'vulkan:2' is not available: use .* or vulkan:1 \(A GPU\)"):
         devices.choose("vulkan:2")
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, "0"), ({"GGML_CUDA_PDL": "1"}, "1")])
+def test_cuda_kernels_do_not_overlap_unless_asked_to(given, expected, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(given))
+    devices.gpus.__wrapped__()
+    assert os.environ["GGML_CUDA_PDL"] == expected
 
 
 # Parakeet's live steps are whole turns to the graphs.

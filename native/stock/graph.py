@@ -26,8 +26,6 @@ T = TypeVar("T")
 Node = Any  # a ggml tensor of any shape
 Recipe = tuple[Callable[..., Any], tuple[Hashable, ...]]
 
-# On an H200, a decoder's graphs of a single row and a single query gave wrong tokens, and wider ones did not.
-FEWEST_ROWS = 2
 MOST_ELEMENTS = 2**31 - 1  # many kernels count in 32 bits
 ANY_DEVICE_HOLDS = 128 * MIB  # in one tensor: the least that Vulkan allows
 VIEWS = ("VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
@@ -54,8 +52,8 @@ class StockGraph(Graph):
     most_nodes = 16384
     runtime: "StockRuntime"
 
-    def __init__(self, runtime: "StockRuntime", batch: Batch, frames: int) -> None:
-        super().__init__(runtime, bucket(frames))
+    def __init__(self, runtime: "StockRuntime", batch: Batch) -> None:
+        super().__init__(runtime, bucket(batch.total))
         self.pool = batch.pool  # None where no segment has a state
         self.placement = -1  # the version of the working memory that its tensors point into
         self.working_bytes = self.scratch_bytes = 0
@@ -186,9 +184,9 @@ class StockGraph(Graph):
             return DeviceMemoryError(f"{problem}, which may be too large for it: use fewer streams, or --device cpu")
         return ModelError(f"{problem}: use another device, or --device cpu")
 
-    def fits(self, batch: Batch, frames: int) -> bool:
+    def fits(self, batch: Batch) -> bool:
         """A graph that is a little too large is cheaper than a new one."""
-        if self.pool is not batch.pool or not frames <= self.capacity <= bucket(frames * 5 // 4):
+        if self.pool is not batch.pool or not batch.total <= self.capacity <= bucket(batch.total * 5 // 4):
             return False
         if any(measure(batch) != fact for measure, fact in self._facts.items()):
             return False

@@ -15,7 +15,7 @@ from earful.native.errors import ModelError
 from earful.native.graph import Graph, Runtime, Segment, Tensor
 from earful.native.kernels import Kernels, Precision
 from earful.native.stock.batch import Batch
-from earful.native.stock.graph import FEWEST_ROWS, Node, StockGraph
+from earful.native.stock.graph import Node, StockGraph
 from earful.native.stock.memory import DevicePool, Heap, Memory
 
 MOST_GRAPHS = 384
@@ -88,7 +88,7 @@ class StockRuntime(Runtime):
             slots = batch.pool.plan(batch.slots_needed)
             self._forget([graph for graph in self.graphs if graph.pool is batch.pool])
             batch.pool.grow(slots)
-        graph = self._fitting(key, build, batch, max(batch.total, min(least, FEWEST_ROWS)))
+        graph = self._fitting(key, build, batch)
         if graph.placement != self._placement:
             self._place(graph)
         graph.fill(batch, values)
@@ -120,12 +120,12 @@ class StockRuntime(Runtime):
         for pool in self._pools:
             pool.close()
 
-    def _fitting(self, key: Hashable, build: Callable[[Graph], None], batch: Batch, frames: int) -> StockGraph:
+    def _fitting(self, key: Hashable, build: Callable[[Graph], None], batch: Batch) -> StockGraph:
         for graph in self._by_key.get(key, ()):
-            if graph.fits(batch, frames):
+            if graph.fits(batch):
                 self.graphs.move_to_end(graph)
                 return graph
-        graph = StockGraph(self, batch, frames)
+        graph = StockGraph(self, batch)
         build(graph)
         graph.finish()
         size = ggml.ffi.new("size_t *")

@@ -13,7 +13,7 @@ from earful.native.graph import Tensor
 from earful.native.layers import require, weight
 from earful.native.stock.attention import HIDDEN
 from earful.native.stock.batch import Batch, Indices, padded, segment_count
-from earful.native.stock.graph import FEWEST_ROWS, Node, StockGraph, replaces
+from earful.native.stock.graph import Node, StockGraph, replaces
 from earful.native.stock.memory import DUMP_ROW, FIRST_ROW
 from earful.native.transformer import attention
 from earful.native.transformer.attention import Cache
@@ -127,7 +127,7 @@ def _store(graph: StockGraph, parts: tuple[Node, Node], shape: Shape, cache: Cac
 def _slot_lanes(graph: StockGraph) -> _Lanes:
     assert graph.pool
     first = graph.exactly(_lone_slot)
-    return _Lanes(first, min(graph.size(_lane_count), graph.pool.slots - first), graph.size(_query_count))
+    return _Lanes(first, min(graph.size(_lane_count), graph.pool.slots - first), graph.size(_longest, 1))
 
 
 def _attend(
@@ -176,10 +176,6 @@ def _lane_count(batch: Batch) -> int:
 
 def _longest(batch: Batch, step: int) -> int:
     return -(-int(batch.frames.max()) // step)
-
-
-def _query_count(batch: Batch) -> int:
-    return max(_longest(batch, 1), FEWEST_ROWS if batch.count == 1 else 1)
 
 
 def _ring_steps(batch: Batch) -> int:
