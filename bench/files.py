@@ -1,7 +1,8 @@
 """Times real time over many files, from their bytes to their text: python bench/files.py CLIPS... --processes 8
 
 Reading, the voice detector and the frontend hold the GIL for most of their time, so a GPU needs several processes.
-Each has its own model and event loop, and keeps several files in flight. Loading and a first round are not timed.
+They share its model, as a server's workers do, and each keeps several files in flight.
+Loading and a first round are not timed.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import random
 import tempfile
 import time
 import wave
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from threading import Barrier
@@ -20,8 +22,10 @@ from typing import NamedTuple
 import anyio
 from served import BYTES_A_SECOND, read_clips, silence
 
+from earful.native.model import Model
 from earful.pipeline.files import transcribe_file
-from earful.pipeline.service import open_service
+from earful.pipeline.service import service_of
+from earful.pipeline.shared_model import loader_for_processes
 
 PAUSES = (0.3, 0.5, 0.8, 1.2, 2.5)  # seconds between sentences
 
@@ -46,8 +50,8 @@ def write_talk(path: Path, clips: list[bytes], seconds: float) -> float:
     return len(audio) / BYTES_A_SECOND
 
 
-async def transcribe(path: Path, arguments: argparse.Namespace, together: Barrier) -> Run:
-    async with open_service(arguments.model, arguments.device, arguments.threads) as service:
+async def transcribe(path: Path, arguments: argparse.Namespace, load: Callable[[], Model], together: Barrier) -> Run:
+    async with service_of(arguments.model, load) as service:
         files = itertools.count()
 
         async def repeat(until: float) -> None:
@@ -69,11 +73,9 @@ async def transcribe(path: Path, arguments: argparse.Namespace, together: Barrie
         return Run(next(files), start, time.monotonic(), cpu, loop, dict(service.timings.seconds))
 
 
-def run_process(path: Path, arguments: argparse.Namespace, together: Barrier) -> Run:
-    if arguments.stand_in:
-        importlib.import_module("stand_in")
+def run_process(path: Path, arguments: argparse.Namespace, load: Callable[[], Model], together: Barrier) -> Run:
     try:
-        return anyio.run(transcribe, path, arguments, together)
+        return anyio.run(transcribe, path, arguments, load, together)
     except Exception:
         together.abort()
         raise
@@ -93,10 +95,17 @@ def main() -> None:
     parser.add_argument("--stand-in", action="store_true", help="replace the model with that of bench/stand_in.py")
     arguments = parser.parse_args()
     spawn, count = multiprocessing.get_context("spawn"), arguments.processes
-    with tempfile.TemporaryDirectory() as folder, spawn.Manager() as manager, ProcessPoolExecutor(count, spawn) as pool:
+    if arguments.stand_in:
+        importlib.import_module("stand_in")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        spawn.Manager() as manager,
+        loader_for_processes(arguments.model, arguments.device, arguments.threads) as load,
+        ProcessPoolExecutor(count, spawn) as pool,
+    ):
         path, together = Path(folder, "talk.wav"), manager.Barrier(count)
         length = write_talk(path, read_clips(arguments.clips), arguments.length)
-        futures = [pool.submit(run_process, path, arguments, together) for _ in range(count)]
+        futures = [pool.submit(run_process, path, arguments, load, together) for _ in range(count)]
         runs = [future.result() for future in futures]
     audio, wall = length * sum(run.files for run in runs), max(run.end for run in runs) - min(run.start for run in runs)
     model = "A STAND-IN for the model" if arguments.stand_in else arguments.model

@@ -94,9 +94,12 @@ class Model(Protocol):
     token_lag: int  # samples from a sound to the frame of its token
     padding: int  # samples of silence that a turn needs on each side
     open_frames: int  # frames that a live step encodes again
-    incremental: bool  # live output is never revised, so a final needs only a last step and no second pass
-    skips_fragments: bool  # it may leave out a sentence that the edge of its input cuts through
     offers: Mapping[str, Collection[object]]  # the values of each of the Choices that it has
+    incremental: bool = False  # live output is never revised, so a final needs only a last step and no second pass
+    continuous: bool = False  # see ContinuousModel
+    skips_fragments: bool = False  # it may leave out a sentence that the edge of its input cuts through
+    rough_times: bool = False  # its word times are only estimates
+    batch_steps: int = 1  # that are worth batching however long they are, as when each token reads all the weights
 
     def cadence(self, choices: Choices) -> Cadence: ...
 
@@ -116,14 +119,14 @@ class ContinuousModel(Model, Protocol):
     A word is written once it has ended and the delay has passed.
     """
 
-    continuous: bool
+    continuous: bool = True
 
     def delay(self, choices: Choices) -> int:
         """In samples."""
 
 
 def is_continuous(model: Model) -> TypeGuard[ContinuousModel]:
-    return getattr(model, "continuous", False)
+    return model.continuous
 
 
 class Family(Protocol):
@@ -146,6 +149,17 @@ class LanguageFamily(Protocol):
     def convert(
         self, checkpoint: Checkpoint, precision: Precision, decoder_precision: Precision
     ) -> tuple[msgspec.Struct, NamedArrays]: ...
+
+
+def advance(work: Sliced[list[Any]], steps: int) -> list[Any] | None:
+    """Runs one slice of a batch. After the last, returns each step's output or error."""
+    try:
+        next(work)
+    except StopIteration as done:
+        return list(done.value)
+    except Exception as error:
+        return [error] * steps
+    return None
 
 
 def complete(work: Sliced[T]) -> T:

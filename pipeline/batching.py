@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 FRAME = 1280  # samples. Sizes count frames of this length, whatever the model's own.
 SMALLEST = 64  # frames. Past this a CPU's products are bound by arithmetic, and a batch only adds delay.
+LARGEST, LARGEST_ON_CPU = 16_384, 512
 STRIDE = 1.5  # from one size to the next
 TRIALS = 3  # of each size in a comparison
 SHORTEST_REST, LONGEST_REST = 4, 256  # full batches between comparisons, doubling while they change nothing

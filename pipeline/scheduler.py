@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import anyio
 
 from earful.native.errors import DeviceMemoryError
-from earful.native.model import Model, Sliced, Step
-from earful.pipeline.batching import FRAME, SMALLEST, BatchSizer
+from earful.native.model import Model, Sliced, Step, advance
+from earful.pipeline.batching import FRAME, LARGEST, LARGEST_ON_CPU, SMALLEST, BatchSizer
 from earful.pipeline.capacity import CROWD, CapacityMeter, on_accelerator
 from earful.pipeline.model_thread import ModelThread
 from earful.stages.context import Timings, Urgency
@@ -19,7 +20,6 @@ from earful.stages.context import Timings, Urgency
 # Seconds that each kind of job may wait. Deadlines, not ranks, so that nothing starves.
 PATIENCE: dict[Urgency, float] = {"final": 0.0, "partial": 1.0, "file": 1.2}
 SLOW_BATCH: dict[Urgency, float] = {"final": 0.06, "partial": 0.06, "file": 0.25}  # seconds
-LARGEST_BATCH, LARGEST_CPU_BATCH = 16_384, 512  # frames
 LIVE_MEMORY = 10.0  # seconds after live work, for which a CPU keeps its batches of files small too
 CROWDED_ROUND = 0.025  # seconds from one batch of a crowd's partials to the next, at least
 HEAD_START, BUSY_LOOP = 0.002, 0.25  # seconds for which an event loop that is this busy stands aside
@@ -88,16 +88,6 @@ class _Batch:
     def wanted(self) -> bool:
         return not all(job.over.is_set() for job in self.jobs)
 
-    def advance(self) -> list[Any] | None:
-        """Runs one slice. After the last, returns each job's output or error."""
-        try:
-            next(self.work)
-        except StopIteration as done:
-            return list(done.value)
-        except Exception as error:
-            return [error] * len(self.jobs)
-        return None
-
 
 class Scheduler:
     def __init__(self, model: Model, timings: Timings) -> None:
@@ -105,7 +95,7 @@ class Scheduler:
         self.capacity = CapacityMeter(model)
         self._timings = timings
         self._accelerated = on_accelerator(model)
-        largest = LARGEST_BATCH if self._accelerated else LARGEST_CPU_BATCH
+        largest = LARGEST if self._accelerated else LARGEST_ON_CPU
         self._sizers = {urgency: BatchSizer(largest, slow) for urgency, slow in SLOW_BATCH.items()}
         self._files_due = self._partials_due = 0.0
         self._live_until = -math.inf
@@ -121,8 +111,8 @@ class Scheduler:
 
     @property
     def read_ahead(self) -> int:
-        frames = 3 * max(SMALLEST, self._limit("file")) * getattr(self.model, "batch_steps", 1)
-        return min(frames, LARGEST_BATCH) * FRAME
+        frames = 3 * max(SMALLEST, self._limit("file")) * self.model.batch_steps
+        return min(frames, LARGEST) * FRAME
 
     def submit(self, prepare: Callable[[], Step], urgency: Urgency) -> Job:
         job = Job(prepare, urgency, self._interrupt_if_unwanted)
@@ -148,7 +138,7 @@ class Scheduler:
             start, self._running = time.perf_counter(), batch
             # The model needs the GIL many times before its device has work, and would wait for it each time.
             crowded = self._accelerated and self.capacity.loop_share > BUSY_LOOP
-            outputs = await thread.run(batch.advance, HEAD_START if crowded else 0)
+            outputs = await thread.run(partial(advance, batch.work, len(batch.jobs)), HEAD_START if crowded else 0)
             seconds, self._running = time.perf_counter() - start, None
             self.model.runtime.set_interrupted(False)
             batch.seconds += seconds
@@ -228,8 +218,7 @@ class Scheduler:
     def _begin_batch(self) -> _Batch:
         urgency = self._waiting[0].urgency
         limit = self._limit(urgency)
-        # A language model reads all its weights for each token, so it gains from company however long the turns.
-        fewest = getattr(self.model, "batch_steps", 1) if limit >= SMALLEST else 1
+        fewest = self.model.batch_steps if limit >= SMALLEST else 1
         jobs: list[Job] = []
         steps: list[Step] = []
         frames = 0

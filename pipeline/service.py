@@ -1,8 +1,8 @@
 """A loaded model with its scheduler running. The public API, the CLI and the server all stand on this."""
 
 import gc
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -45,9 +45,12 @@ class Service:
         return Stream(self.tasks, Context(options, pace, self.scheduler, self.timings), stages, self.name, capacity)
 
 
+def open_service(model: str, device: str = "auto", threads: int | None = None) -> AbstractAsyncContextManager[Service]:
+    return service_of(model, partial(catalog.load, model, device=device, threads=threads))
+
+
 @asynccontextmanager
-async def open_service(model: str, device: str = "auto", threads: int | None = None) -> AsyncIterator[Service]:
-    load = partial(catalog.load, model, device=device, threads=threads)
+async def service_of(model: str, load: Callable[[], Model]) -> AsyncIterator[Service]:
     loaded = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
     gc.collect()  # imports and loading leave a full collection due, which would stall the loop in the first turn
     timings = Timings()

@@ -50,7 +50,7 @@ class Endpointer:
         self._longest = to_samples(self._options.max_turn)
         self._margin = min(to_samples(3), self._longest // 3)  # in which a long turn is cut
         self._urgency: Urgency = "file" if context.pace == "file" else "final"
-        self._rough: bool = getattr(context.engine.model, "rough_times", False)
+        self._rough = context.engine.model.rough_times
         self._turns = 0
         self._turn: Turn | None = None
         self._spent = 0  # audio before this belongs to finished turns

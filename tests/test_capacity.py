@@ -42,7 +42,7 @@ def test_capacity_follows_the_measured_speed():
 @pytest.mark.parametrize("seconds_a_frame", [0.001, 1.0])
 def test_places_go_to_talkers_and_a_slow_machine_still_takes_light_use(seconds_a_frame, monkeypatch):
     meter = measured(seconds_a_frame)
-    gate = Admission(SimpleNamespace(capacity=meter, model=None), None)
+    gate = Admission(SimpleNamespace(capacity=meter, model=SimpleNamespace(continuous=False)), None)
     for stream in range(meter.streams):
         gate.hear(stream, START)
     with pytest.raises(BusyError):

@@ -17,7 +17,7 @@ from websockets.asyncio.client import connect
 
 from earful import BusyError, Final, SpeechStart
 from earful.native.errors import DeviceMemoryError
-from earful.native.model import Step
+from earful.native.model import Model, Step
 from earful.pipeline import capacity, scheduler
 from earful.pipeline.batching import SMALLEST, BatchSizer
 from earful.pipeline.capacity import CapacityMeter
@@ -77,7 +77,7 @@ def test_a_batch_that_did_not_fit_is_not_tried_again_soon():
     assert max(settle(sizer, lambda frames: 0.1, 0, job=1)) > 4000
 
 
-class Device:
+class Device(Model):
     """A model that gives each step's number, and has room for `room` steps in a batch and for `slots` states."""
 
     frame_samples, open_frames, incremental = 1280, 0, True
@@ -262,10 +262,11 @@ async def test_a_files_turns_share_batches_and_give_the_events_of_one_at_a_time(
     assert {event.reason for event in together if isinstance(event, Final) and event.text} >= {"silence", "length"}
 
 
-async def test_workers_share_a_port_report_together_and_finish_their_turns(tiny_checkpoint, empty_cache):
+@pytest.mark.parametrize("kernels", ["", "stock"], ids=["a model each", "one model, as on a GPU"])
+async def test_workers_share_a_port_report_together_and_finish_their_turns(tiny_checkpoint, empty_cache, kernels):
     with SAMPLE.open("rb") as file:
         speech = next(Media(file).blocks(48_000))
-    with serve("--model", tiny_checkpoint, "--workers", 2, "--threads", 1) as server:
+    with serve("--model", tiny_checkpoint, "--workers", 2, "--threads", 1, env={"EARFUL_KERNELS": kernels}) as server:
         children = psutil.Process(server.process.pid).children()
         async with AsyncExitStack() as stack:
             sockets = [await stack.enter_async_context(connect(server.ws(silence_timeout=10))) for _ in range(30)]

@@ -14,7 +14,7 @@ from earful.native.granite import encoder
 from earful.native.granite.config import Config
 from earful.native.granite.features import mel_settings, write_input
 from earful.native.graph import Runtime, Segment, Slot
-from earful.native.model import Cadence, Choices, CtcFrames, Sliced, Step
+from earful.native.model import Cadence, Choices, CtcFrames, Model, Sliced, Step
 from earful.native.modelfile import ModelFile
 from earful.native.retry import undone_if_full
 from earful.native.rivals import rivals
@@ -40,13 +40,12 @@ class _Plan(NamedTuple):
     segment: Segment
 
 
-class Granite:
+class Granite(Model):
     decoder = "ctc"
     token_lag = 640
     padding = 5120
     # The model was not trained to stream: its output for a frame settles about 2 s later.
     open_frames = 24
-    incremental = skips_fragments = False
 
     def __init__(self, file: ModelFile, runtime: Runtime) -> None:
         self.runtime = runtime

@@ -12,7 +12,7 @@ import numpy as np
 from earful.native.arrays import Floats
 from earful.native.graph import Runtime, Slot
 from earful.native.mels import WHISPER_SILENCE, whisper_mels
-from earful.native.model import SAMPLE_RATE, Cadence, Choices, Sliced, Step, Token
+from earful.native.model import SAMPLE_RATE, Cadence, Choices, Model, Sliced, Step, Token
 from earful.native.modelfile import ModelFile
 from earful.native.qwen.config import CELLS, CHUNK_MELS, MELS, WINDOW_MELS, WINDOW_ROWS, Config
 from earful.native.qwen.encoder import AudioEncoder
@@ -50,14 +50,13 @@ class Speech:
         return replace(self, prefix=copy.copy(self.prefix), chunks=list(self.chunks))
 
 
-class Qwen:
+class Qwen(Model):
     decoder = "language_model"
     token_lag = 0
     padding = 3200
     open_frames = WINDOW_ROWS
     batch_steps = 4
     rough_times = True
-    incremental = skips_fragments = False
 
     def __init__(self, file: ModelFile, runtime: Runtime) -> None:
         config = msgspec.json.decode(file.header.config, type=Config)

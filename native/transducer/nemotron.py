@@ -31,7 +31,6 @@ class Nemotron(Transducer):
     open_frames = 0
     padding = 5120
     incremental = True
-    skips_fragments = False
 
     def __init__(self, config: Config, tokenizer: str, runtime: Runtime) -> None:
         super().__init__(config, tokenizer, runtime)

@@ -30,7 +30,6 @@ class Window:
 class Parakeet(Transducer):
     padding = 0
     open_frames = 64
-    incremental = False
     skips_fragments = True
 
     def cadence(self, choices: Choices) -> Cadence:

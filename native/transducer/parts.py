@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from earful.native.graph import Runtime
+from earful.native.model import Model
 from earful.native.transducer import features
 from earful.native.transducer.config import MELS_PER_FRAME, Config
 from earful.native.transducer.encoder import Encoder
@@ -10,7 +11,7 @@ from earful.native.transducer.search import Search
 from earful.native.vocabulary import Vocabulary
 
 
-class Transducer:
+class Transducer(Model):
     decoder = "transducer"
     token_lag = 0
 

@@ -10,7 +10,7 @@ import numpy as np
 from earful.native.arrays import Floats
 from earful.native.graph import Runtime, Segment, Slot
 from earful.native.mels import WHISPER_SILENCE, whisper_mels
-from earful.native.model import Cadence, Choices, Sliced, Step, Token
+from earful.native.model import Cadence, Choices, ContinuousModel, Sliced, Step, Token
 from earful.native.vocabulary import ByteVocabulary
 from earful.native.voxtral.config import DECODER_WINDOW, DELAYS, MELS_PER_TOKEN, PASS_TOKENS, TOKEN_SECONDS, Config
 from earful.native.voxtral.decoder import Decoder, Script
@@ -33,10 +33,9 @@ class LiveState:
         return Segment(min(len(self.mels) // MELS_PER_TOKEN, PASS_TOKENS), self.encoded, state=self.slot)
 
 
-class Voxtral:
+class Voxtral(ContinuousModel):
     decoder = "delayed"
-    continuous = incremental = True
-    skips_fragments = False
+    incremental = True
     token_lag = open_frames = 0
 
     def __init__(self, config: Config, tokenizer: str, runtime: Runtime, window: int = DECODER_WINDOW) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from earful.native.arrays import Floats
 from earful.native.graph import Runtime
 from earful.native.mels import WHISPER_SILENCE, whisper_mels
-from earful.native.model import Cadence, Choices, Sliced, Step, Token
+from earful.native.model import Cadence, Choices, Model, Sliced, Step, Token
 from earful.native.vocabulary import ByteVocabulary
 from earful.native.whisper import silence, skips
 from earful.native.whisper.config import MELS_PER_FRAME, Config
@@ -19,12 +19,11 @@ MOST_RETRIES = 2
 SHORT_TURN, MARGIN = 40, 16  # frames
 
 
-class Whisper:
+class Whisper(Model):
     decoder = "language_model"
     token_lag = padding = 0
     open_frames = CONTEXT
     batch_steps = 4  # each holds a slot while it runs
-    incremental = False
     skips_fragments = True
 
     def __init__(self, config: Config, tokenizer: str, runtime: Runtime) -> None:

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default=Settings.host, help="default: %(default)s, this machine only")
     parser.add_argument("--port", type=int, default=Settings.port, help="default: %(default)s; 0 picks a free one")
     parser.add_argument(
-        "--workers", type=_positive(int), default=1, metavar="N", help="processes, each with its own model and limits"
+        "--workers", type=_positive(int), default=1, metavar="N", help="processes, each with its own limits"
     )
     parser.add_argument("--api-key-file", metavar="FILE", help="keys, one a line; or set EARFUL_API_KEY")
     parser.add_argument(

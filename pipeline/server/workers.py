@@ -1,4 +1,4 @@
-"""`earful serve --workers N`: uvicorn's worker processes, each with its own model and event loop, on one port."""
+"""`earful serve --workers N`: uvicorn's worker processes, each with its own event loop, on one port."""
 
 import functools
 import logging
@@ -24,12 +24,14 @@ from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from earful.native.cpu import thread_count
 from earful.native.errors import EarfulError, OptionError
+from earful.native.model import Model
 from earful.pipeline.server.app import create_app
 from earful.pipeline.server.compat.wyoming import serve_wyoming
 from earful.pipeline.server.hub import Hub
 from earful.pipeline.server.run import announce, announce_wyoming, bind, configure
 from earful.pipeline.server.settings import Settings
-from earful.pipeline.service import open_service
+from earful.pipeline.service import service_of
+from earful.pipeline.shared_model import loader_for_processes
 
 log = logging.getLogger("earful")
 
@@ -81,8 +83,7 @@ class _Worker:
     """The ASGI application of one process. Its lifespan holds the model."""
 
     model: str
-    device: str
-    threads: int
+    load: Callable[[], Model]
     settings: Settings
     reports: Path
     wyoming: socket.socket | None
@@ -95,7 +96,7 @@ class _Worker:
         log.setLevel(logging.INFO)
         await receive()
         try:
-            async with open_service(self.model, self.device, self.threads) as service:
+            async with service_of(self.model, self.load) as service:
                 await self._serve(Hub(service, self.settings), receive, send)
         except EarfulError as error:
             log.error("%s", error)
@@ -175,10 +176,10 @@ def serve_in_workers(
             announce_wyoming(*wyoming_address)
         announce(f"{Path(model).name} with {count} workers", settings, *address)
 
-    with tempfile.TemporaryDirectory(prefix="earful-") as reports:
-        threads = threads or max(1, thread_count(None) // count)
+    threads = threads or max(1, thread_count(None) // count)
+    with tempfile.TemporaryDirectory(prefix="earful-") as reports, loader_for_processes(model, device, threads) as load:
         shared_wyoming = cast(socket.socket, _SharedPort(*wyoming_address)) if wyoming_address else None
-        worker = _Worker(model, device, threads, settings, Path(reports), shared_wyoming)
+        worker = _Worker(model, load, settings, Path(reports), shared_wyoming)
         config = configure(
             worker, settings, lifespan="on", loop="asyncio", workers=count, timeout_worker_healthcheck=HUNG
         )
