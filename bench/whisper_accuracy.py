@@ -1,6 +1,6 @@
 """Whisper's word error rates for files or live finals, beside transformers on the same clips.
 
-Usage: python bench/whisper_accuracy.py [--model NAME] [--every N] [--most N] [--live STEP] [--detect] [SET...]
+Usage: python bench/whisper_accuracy.py [--model NAME] [--every N] [--live STEP] [--detect] [SET...]
 The reference needs bench/whisper_reference.py, and word times `bench/reference.py times`.
 """
 
@@ -44,7 +44,7 @@ def time_errors(finals: list[Final], known: list[tuple[str, float, float]]) -> l
 
 
 async def report(service: Service, name: str, arguments: argparse.Namespace) -> str:
-    some = clips(name)[:: arguments.every if name != "noise" else 1][: arguments.most]
+    some = clips(name)[:: arguments.every if name != "noise" else 1]
     runs = [await events_of(service, clip, arguments) for clip in some]
     finals = [[event for event in events if isinstance(event, Final) and event.text] for events in runs]
     texts = [" ".join(final.text for final in turns) for turns in finals]
@@ -77,7 +77,6 @@ if __name__ == "__main__":
     parser.add_argument("sets", nargs="*", default=["read"])
     parser.add_argument("--model", default="whisper-small")
     parser.add_argument("--every", type=int, default=2, help="take every Nth clip")
-    parser.add_argument("--most", type=int, help="stop after this many clips")
     parser.add_argument("--live", type=float, metavar="STEP", help="stream, with steps of this many seconds")
     parser.add_argument("--detect", action="store_true", help="do not give the language")
     anyio.run(main, parser.parse_args())

@@ -9,7 +9,7 @@ from earful.native.vocabulary import ByteVocabulary
 from earful.native.whisper.config import FRAMES_A_SECOND, MELS_PER_FRAME, WINDOW
 from earful.native.whisper.transcriber import Clip
 
-CONTEXT = 768  # frames: half the cost of the whole window, and fewer get many more words wrong
+CONTEXT = 768  # frames: half the cost of the whole window; with fewer, tiny gets many more words wrong
 PADDING = 2 * FRAMES_A_SECOND  # without silence after the audio, the model does not stop
 KEPT = 4 * FRAMES_A_SECOND  # at least, when old audio is dropped
 STALLED = 60  # frames with no text: the model may take a sentence for the last, and starts again without it
