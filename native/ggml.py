@@ -63,6 +63,8 @@ tensor ggml_view_4d(context, tensor, int64_t, int64_t, int64_t, int64_t, size_t,
 
 struct ggml_type_traits_cpu { void *from_float; void *vec_dot; int vec_dot_type; int64_t nrows; };
 const struct ggml_type_traits_cpu *ggml_get_type_traits_cpu(int);
+void ggml_cpu_fp16_to_fp32(const void *, void *, int64_t);
+void ggml_cpu_fp32_to_fp16(const void *, void *, int64_t);
 size_t ggml_row_size(int, int64_t);
 int64_t ggml_blck_size(int);
 size_t ggml_quantize_chunk(int, const float *, void *, int64_t, int64_t, int64_t, const float *);

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from gpu_agreement import compare, live, scored, whole
-from test_stock_layers import DEVICE
+from test_stock_layers import DEVICE, operation
 from test_transducer_reference import checkpoint, talk
 
 import earful
@@ -38,10 +38,6 @@ def load(folders, tmp_path_factory, monkeypatch):
 def clips(model):
     mels = MelStream(model.mel, 0).push(talk()).values
     return [mels[start:end] for start, end in SPANS]
-
-
-def operation(node):
-    return ggml.text(ggml.lib.ggml_op_desc(node))
 
 
 @pytest.mark.parametrize("name", ["tpu", "", "cuda:", "cuda:-1", "cpu:0", "CUDA", 0])
@@ -88,13 +84,16 @@ def test_it_agrees_with_our_kernels_and_a_batch_with_its_clips(family, way, load
     alone = [way(exact, mels, [number])[0] for number in numbers]
     assert len({token for clip in expected for token, _ in clip}) >= 3
     tight = 1e-3 if DEVICE == "cpu" else 0.05
-    for found, other, drift in (
-        (together, expected, tight),
-        (together, alone, tight),
-        (way(rounded, mels, numbers), expected, 0.05),
-    ):
-        agreement = compare(found, other, ctc)
-        assert agreement.tokens > 20 and agreement.different <= 0.1 * agreement.tokens and agreement.drift < drift
+    for other in (expected, alone):
+        agreement = compare(together, other, ctc)
+        assert agreement.tokens > 20 and agreement.different <= 0.1 * agreement.tokens and agreement.drift < tight
+
+    # In 16 bits, a near tie can add a token to a run of like ones. The pairs after it are then out of step.
+    found = way(rounded, mels, numbers)
+    agreement = compare(found, expected, ctc)
+    assert agreement.tokens > 20 and agreement.different <= 0.1 * agreement.tokens
+    pairs = [pair for both in zip(found, expected, strict=True) for pair in zip(*both, strict=False)]
+    assert np.median([abs(np.log(one[1] / other[1])) for one, other in pairs if one[0] == other[0]]) < 0.01
 
     # Vulkan has no product that broadcasts over the fourth dimension, where a batch would naturally go.
     nodes = [node for graph in rounded.runtime.graphs for node in graph.nodes()]

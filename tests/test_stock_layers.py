@@ -58,6 +58,10 @@ def run(runtime, layer, width, rate, segments, seed=0):
     return runtime.run(layer, lambda graph: graph.output(layer(graph, graph.input(width, rate))), segments, rows)[0]
 
 
+def operation(node):
+    return ggml.text(ggml.lib.ggml_op_desc(node))
+
+
 def assert_close(found, expected):
     assert found.shape == expected.shape
     assert np.abs(found - expected).max() <= TOLERANCE * np.abs(expected).max()
@@ -70,6 +74,8 @@ ROW_LAYERS = {
     "best": layers.best,
     "float linear": partial(layers.float_linear, name="float", relu=True),
     "norm and silu first": partial(layers.linear, name="wide", norm="norm", silu=True),
+    "norm first": partial(layers.linear, name="wide", norm="norm", activation="silu"),
+    "norm before a gate": partial(layers.linear, name="wide", norm="norm", activation="glu"),
     "softmax first": partial(layers.linear, name="wide", softmax=True),
     "residual": lambda graph, x: layers.linear(graph, x, "unbiased", activation="glu", residual=x),
     **{one: partial(layers.linear, name="wide", activation=one) for one in ("silu", "relu", "gelu", "glu", "swiglu")},
@@ -82,6 +88,15 @@ def test_row_layers(name):
     for frames in (1, 5, 70, 4):
         found, expected = (run(runtime, ROW_LAYERS[name], 64, 2, [Segment(frames)]) for runtime in (stock, ours))
         assert_close(found, expected)
+
+
+@pytest.mark.parametrize("order", [("norm", None), (None, "norm")])
+def test_a_matrix_that_takes_in_a_norm_is_held_once_and_still_serves_without_it(order):
+    stock, ours = stock_runtime(), our_runtime()
+    before, both = stock.heap.used, [partial(layers.linear, name="wide", norm=norm) for norm in order]
+    for number, layer in enumerate(both * 2):
+        assert_close(*(run(runtime, layer, 64, 1, [Segment(2)]) for runtime in (stock, ours)))
+        assert (stock.heap.used - before < WEIGHTS["wide.weight"].nbytes) == (number == 0)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 9])
@@ -155,7 +170,7 @@ def test_convolutions_where_the_back_end_has_none(name, monkeypatch):
     supports = StockGraph.supports
 
     def supports_less(graph, node):
-        return ggml.text(ggml.lib.ggml_op_desc(node)) != "CONV_2D_DW" and supports(graph, node)
+        return operation(node) != "CONV_2D_DW" and supports(graph, node)
 
     monkeypatch.setattr(StockGraph, "supports", supports_less)
     check_streams(name, 5)
@@ -239,3 +254,15 @@ def test_a_full_device_refuses_and_changes_no_state(monkeypatch):
     step(4)
     crowd.clear()
     run(tight, layer, width, rate, [Segment(2, 0, 2, pool.take())])
+
+
+def test_a_crowd_of_live_streams_needs_few_graphs():
+    runtime, choose = stock_runtime(), np.random.default_rng(0)
+    layer = partial(layers.causal_depthwise, name="depthwise", taps=7, state_offset=0)
+    pool, ours = runtime.pool(STATE), Runtime(kernels.choose(), 1, WEIGHTS)
+    slots = [pool.take() for _ in range(128)]
+    for count in (128, *choose.integers(8, 128, 60)):
+        segments = [Segment(int(choose.integers(1, 20)), 0, 0, slot) for slot in slots[:count]]
+        expected = run(ours, layer, 64, 1, [Segment(segment.frames) for segment in segments])
+        assert_close(run(runtime, layer, 64, 1, segments), expected)
+    assert len(runtime.graphs) <= 6

@@ -7,6 +7,7 @@ from earful.native.graph import Tensor
 from earful.native.layers import NORM_EPSILON, Activation, require, weight
 from earful.native.quantise import stored_kind
 from earful.native.stock.batch import Batch, Indices, padded
+from earful.native.stock.folding import FLOATS, OFFSET, folded
 from earful.native.stock.graph import Node, StockGraph, replaces
 from earful.native.stock.memory import DUMP_ROW, FIRST_ROW, ZERO_ROW
 
@@ -72,22 +73,38 @@ def linear(
     outputs = len(weight(graph, f"{name}.weight", None, row_bytes, kind=np.int8))
     width = outputs // 2 if activation in ("glu", "swiglu") else outputs
     require(residual is None or residual[1:] == (width, x.rate), f"{name} does not match its residual")
-    matrix = graph.weight(f"{name}.weight", x.width, outputs, kind=kind)
-    y = (layer_norm(graph, x, norm, epsilon) if norm else x).handle
+    bias = None if f"{name}.bias" in graph.runtime.zeros else vector(graph, f"{name}.bias", outputs)
+    if norm and f"{norm}.bias" in graph.runtime.weights and kind in FLOATS and not (silu or softmax):
+        matrix, bias = _with_norm(graph, name, norm, kind, x.width, outputs), None
+        offset = graph.derived(f"offset.{x.width}", lambda: np.full(x.width, OFFSET, np.float32))
+        y = graph.call("add", graph.call("norm", x.handle, epsilon), offset)
+    else:
+        matrix = graph.weight(f"{name}.weight", x.width, outputs, kind=kind)
+        y = (layer_norm(graph, x, norm, epsilon) if norm else x).handle
     if silu or softmax:
         y = graph.call("silu" if silu else "soft_max", y)
     if activation == "glu":  # two products, since a sigmoid takes no view with gaps
         halves = []
         for first in (0, width):
             half = graph.product(graph.call("view_2d", matrix, x.width, width, row_bytes, first * row_bytes), y)
-            if f"{name}.bias" not in graph.runtime.zeros:
-                half = graph.call("add", half, graph.view(vector(graph, f"{name}.bias", outputs), (width,), (), first))
+            if bias is not None:
+                half = graph.call("add", half, graph.view(bias, (width,), (), first))
             halves.append(graph.now(half))
         y = graph.call("mul", graph.call("sigmoid", halves[1]), halves[0])
     else:
-        y = biased(graph, graph.product(matrix, y), name)
+        y = graph.product(matrix, y)
+        y = y if bias is None else graph.call("add", y, bias)
         y = graph.call(UNARY[activation], y) if activation in UNARY else y
     return Tensor(graph.call("add", y, residual.handle) if residual else y, width, x.rate)
+
+
+def _with_norm(graph: StockGraph, name: str, norm: str, kind: int, inputs: int, outputs: int) -> Node:
+    runtime, key = graph.runtime, f"{name}.weight after {norm}"
+    if key not in runtime.uploaded:
+        gain, shift = (weight(graph, f"{norm}.{part}", inputs) for part in ("weight", "bias"))
+        matrix = folded(runtime.weights[f"{name}.weight"], kind, weight(graph, f"{name}.bias", outputs), gain, shift)
+        runtime.supersede(f"{name}.weight", key, matrix)
+    return graph.weight(key, inputs, outputs, kind=kind)
 
 
 @replaces(layers.float_linear)

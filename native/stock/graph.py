@@ -26,6 +26,7 @@ T = TypeVar("T")
 Node = Any  # a ggml tensor of any shape
 Recipe = tuple[Callable[..., Any], tuple[Hashable, ...]]
 
+CROWD = 8  # segments
 MOST_ELEMENTS = 2**31 - 1  # many kernels count in 32 bits
 ANY_DEVICE_HOLDS = 128 * MIB  # in one tensor: the least that Vulkan allows
 VIEWS = ("VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
@@ -48,12 +49,21 @@ def bucket(size: int) -> int:
     return size + -size % step
 
 
+def _room(batch: Batch, need: int) -> int:
+    """A crowd of live streams makes a new shape with every batch, and they all wait while its graph is built."""
+    return max(4, 1 << (need - 1).bit_length()) if need and _is_crowd(batch) else bucket(need)
+
+
+def _is_crowd(batch: Batch) -> bool:
+    return batch.pool is not None and batch.count >= CROWD
+
+
 class StockGraph(Graph):
     most_nodes = 16384
     runtime: "StockRuntime"
 
     def __init__(self, runtime: "StockRuntime", batch: Batch) -> None:
-        super().__init__(runtime, bucket(batch.total))
+        super().__init__(runtime, _room(batch, batch.total))
         self.pool = batch.pool  # None where no segment has a state
         self.placement = -1  # the version of the working memory that its tensors point into
         self.working_bytes = self.scratch_bytes = 0
@@ -82,7 +92,7 @@ class StockGraph(Graph):
         It may be `slack` times too large. More slack means fewer graphs, for a size that costs little.
         """
         assert self._batch
-        size = bucket(int(self._batch.once(measure, *arguments)))
+        size = _room(self._batch, int(self._batch.once(measure, *arguments)))
         return self._sizes.setdefault((measure, arguments), (size, slack))[0]
 
     def exactly(self, measure: Callable[[Batch], int]) -> int:
@@ -108,6 +118,8 @@ class StockGraph(Graph):
         return result
 
     def weight(self, name: str, *shape: int, kind: int = ggml.F32) -> Node:
+        if name not in self.runtime.uploaded:  # it was superseded
+            self.runtime.uploaded[name] = self.runtime.heap.upload(self.runtime.weights[name])
         return self.runtime.uploaded[name].tensor(kind, *shape)
 
     def derived(self, name: str, make: Callable[[], Floats]) -> Node:
@@ -186,12 +198,14 @@ class StockGraph(Graph):
 
     def fits(self, batch: Batch) -> bool:
         """A graph that is a little too large is cheaper than a new one."""
-        if self.pool is not batch.pool or not batch.total <= self.capacity <= bucket(batch.total * 5 // 4):
+        crowd = _is_crowd(batch)
+        most = 2 * _room(batch, batch.total) if crowd else bucket(batch.total * 5 // 4)
+        if self.pool is not batch.pool or not batch.total <= self.capacity <= most:
             return False
         if any(measure(batch) != fact for measure, fact in self._facts.items()):
             return False
         needs = ((int(batch.once(measure, *arguments)), *size) for (measure, arguments), size in self._sizes.items())
-        return all(need <= size <= bucket(need) * slack for need, size, slack in needs)
+        return all(need <= size <= _room(batch, need) * max(slack, 2 * crowd) for need, size, slack in needs)
 
     def unplace(self) -> None:
         """Lets the allocator place the tensors anew."""

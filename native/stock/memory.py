@@ -61,7 +61,7 @@ class Heap:
 
     def upload(self, array: Array) -> "Memory":
         memory = self.zeros(array.nbytes + BLOCK_PADDING, "the weights")
-        ggml.lib.ggml_backend_tensor_set(memory.tensor(ggml.I8, array.nbytes), ggml.address(array), 0, array.nbytes)
+        memory.fill(array)
         return memory
 
     def borrow(self, array: Array) -> "Memory":
@@ -80,6 +80,15 @@ class Memory:
 
     def __del__(self) -> None:
         self._heap.used -= self._size
+
+    @property
+    def in_use(self) -> bool:
+        """Whether a graph may point into it."""
+        return bool(self._tensors)
+
+    def fill(self, array: Array) -> None:
+        ggml.lib.ggml_backend_tensor_set(self.tensor(ggml.I8, array.nbytes), ggml.address(array), 0, array.nbytes)
+        del self._tensors[ggml.I8, array.nbytes]
 
     def tensor(self, kind: int, *shape: int) -> Any:
         """From the buffer's start. It lasts as long as this object."""

@@ -108,6 +108,12 @@ class StockRuntime(Runtime):
         self._pools.append(pool := DevicePool(floats, self.heap))
         return pool
 
+    def supersede(self, old: str, new: str, array: Array) -> None:
+        """Uploads a weight, in the room of another if no graph has used that."""
+        if old in self.uploaded and not self.uploaded[old].in_use:
+            del self.uploaded[old]
+        self.uploaded[new] = self.heap.upload(array)
+
     def send(self, node: Node, values: Array) -> None:
         self._sent.append(values)  # until the copy is over
         ggml.lib.ggml_backend_tensor_set_async(self._backend, node, ggml.address(values), 0, values.nbytes)
