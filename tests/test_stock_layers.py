@@ -176,6 +176,16 @@ def test_convolutions_where_the_back_end_has_none(name, monkeypatch):
     check_streams(name, 5)
 
 
+@given(st.lists(st.integers(1, 14), max_size=4), st.integers(0, 4))
+@settings(max_examples=15)
+def test_long_turns_are_convolved_where_they_lie(lengths, place):
+    layer, stock = STATEFUL_LAYERS["centred"][0], stock_runtime()
+    segments = list(map(Segment, [*lengths[:place], 256, *lengths[place:]]))
+    assert_close(*(run(one, layer, 64, 1, segments) for one in (stock, our_runtime())))
+    gathers = [node for node in next(iter(stock.graphs)).nodes() if operation(node) == "GET_ROWS"]
+    assert gathers and all(node.ne[1] < 256 for node in gathers)
+
+
 def test_attention_over_turns_longer_than_its_table():
     layer, segments = attention(0, (12, 12)), [Segment(40), Segment(1), Segment(13)]
     assert_close(*(run(one, layer, 192, 1, segments) for one in (stock_runtime(), our_runtime())))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from earful.native import ggml, layers
+from earful.native.arrays import Array
 from earful.native.graph import Tensor
 from earful.native.layers import halved_bins, require, weight
 from earful.native.stock.batch import Batch, Indices, padded, ring_past, ring_places, segment_count
@@ -14,6 +15,8 @@ from earful.native.stock.dense import biased
 from earful.native.stock.graph import Node, StockGraph, replaces
 from earful.native.stock.memory import ZERO_ROW
 from earful.native.transformer import attention
+
+SEAM = 6  # reaches of a kernel: one of zeros, a segment's first two and last two, and one of zeros
 
 
 class _Layout(NamedTuple):
@@ -83,8 +86,21 @@ def _depthwise(graph: StockGraph, x: Tensor, name: str, taps: int, layout: _Layo
     require(taps % 2 == 1 and taps > 1, f"a convolution has {taps} taps")
     weight(graph, f"{name}.weight", taps, x.width)
     kernel = graph.weight(f"{name}.weight", x.width, 1, taps, 1)
+    centred = layout.before == layout.after and layout.stride == 1
+    if centred and not graph.pool and layout.frames * layout.rate >= 2 * SEAM * layout.before * layout.segments:
+        return biased(graph, _mended(graph, x.handle, kernel, layout), name)
     y = _convolve(graph, _spread(graph, x.handle, layout, state_offset), kernel, layout.stride, 0)
     return biased(graph, graph.call("get_rows", y, graph.table(_outputs, layout)), name)
+
+
+def _mended(graph: StockGraph, x: Node, kernel: Node, layout: _Layout) -> Node:
+    """Gathers are slow, so long turns are convolved as they lie. Rows that saw a neighbour are then done again."""
+    seams = graph.call("get_rows", x, graph.table(_seam_part, layout, 0))
+    seams = _convolve(graph, graph.call("mul", seams, graph.table(_seam_part, layout, 1)), kernel, 1, 0)
+    ends = graph.call("get_rows", seams, graph.table(_seam_part, layout, 2))
+    return graph.call(
+        "set_rows", _convolve(graph, x, kernel, 1, layout.before), ends, graph.table(_seam_part, layout, 3)
+    )
 
 
 def _spread(graph: StockGraph, x: Node, layout: _Layout, state_offset: int) -> Node:
@@ -119,6 +135,29 @@ def _convolve(graph: StockGraph, image: Node, kernel: Node, stride: int, padding
         for tap, (down, right) in enumerate(product(range(kernel.ne[3]), range(kernel.ne[2])))
     )
     return reduce(lambda total, term: graph.call("add", total, term), terms)
+
+
+def _seams(batch: Batch, layout: _Layout) -> tuple[Array, ...]:
+    """Each seam's rows, and which are not zeros; where its ends are once it is convolved, and where they belong.
+
+    A segment's zeros are made from its own rows, so that no NaN spreads. Spare seams repeat the first.
+    """
+    reach, owner = layout.before, padded(np.arange(batch.count), layout.segments)[:, None]
+    first, length = batch.first[owner] * layout.rate, batch.frames[owner] * layout.rate
+    kept = np.minimum(length, (SEAM - 2) * reach)
+    places = np.arange(SEAM * reach) - reach
+    ends = np.hstack([np.minimum(np.arange(reach), kept - 1), np.maximum(kept - 1 - np.arange(reach), 0)])
+
+    def rows(places: Indices) -> Indices:
+        found: Indices = first + places + (places >= 2 * reach) * (length - kept)
+        return found.ravel()
+
+    inside = ((places >= 0) & (places < kept)).astype(np.float32).reshape(-1, 1)
+    return rows(np.clip(places, 0, kept - 1)), inside, (owner * SEAM * reach + ends).ravel(), rows(ends)
+
+
+def _seam_part(batch: Batch, layout: _Layout, part: int) -> Array:
+    return batch.once(_seams, layout)[part]
 
 
 def _sources(batch: Batch, layout: _Layout) -> Indices:
