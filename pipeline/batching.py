@@ -28,8 +28,8 @@ class BatchSizer:
     A batch that takes over `slow` seconds is slow.
     """
 
-    def __init__(self, largest: int, slow: float) -> None:
-        self.size = self._size_before_refusal = SMALLEST
+    def __init__(self, largest: int, slow: float, first: int = SMALLEST) -> None:
+        self.size = self._size_before_refusal = first
         self._largest = self._fits = largest
         self._slow = slow
         self._upwards = True

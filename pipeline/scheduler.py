@@ -20,6 +20,7 @@ from earful.stages.context import Timings, Urgency
 # Seconds that each kind of job may wait. Deadlines, not ranks, so that nothing starves.
 PATIENCE: dict[Urgency, float] = {"final": 0.0, "partial": 1.0, "file": 1.2}
 SLOW_BATCH: dict[Urgency, float] = {"final": 0.06, "partial": 0.06, "file": 0.25}  # seconds
+FIRST_GPU_BATCH = 512  # frames of live work: a crowd cannot wait for the size to be found
 LIVE_MEMORY = 10.0  # seconds after live work, for which a CPU keeps its batches of files small too
 CROWDED_ROUND = 0.025  # seconds from one batch of a crowd's partials to the next, at least
 HEAD_START, BUSY_LOOP = 0.002, 0.25  # seconds for which an event loop that is this busy stands aside
@@ -97,6 +98,8 @@ class Scheduler:
         self._accelerated = on_accelerator(model)
         largest = LARGEST if self._accelerated else LARGEST_ON_CPU
         self._sizers = {urgency: BatchSizer(largest, slow) for urgency, slow in SLOW_BATCH.items()}
+        if self._accelerated:  # a batch costs it little more than a job, so finals take partials along
+            self._sizers["final"] = self._sizers["partial"] = BatchSizer(largest, SLOW_BATCH["final"], FIRST_GPU_BATCH)
         self._files_due = self._partials_due = 0.0
         self._live_until = -math.inf
         self._waiting: list[Job] = []
@@ -223,7 +226,7 @@ class Scheduler:
         steps: list[Step] = []
         frames = 0
         for job in self._waiting:
-            if job.urgency == urgency and (frames < limit or len(jobs) < fewest):
+            if self._sizers[job.urgency] is self._sizers[urgency] and (frames < limit or len(jobs) < fewest):
                 jobs.append(job)
                 steps.append(step := job.start())
                 frames += self._frames(step)

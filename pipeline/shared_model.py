@@ -121,7 +121,7 @@ class _Host:
     def __init__(self, model: Model) -> None:
         self._model, self._description = model, _describe(model)
         self._idle: dict[Connection, _Guest] = {}
-        self._waiting: list[_Guest] = []
+        self._waiting: deque[_Guest] = deque()
         self._batches: deque[tuple[list[_Guest], Sliced[list[Any]]]] = deque()
 
     def serve(self, listener: socket, stopped: socket) -> None:
@@ -162,14 +162,10 @@ class _Host:
             guest.refused.pop(number, None)
 
     def _begin_batch(self) -> None:
-        """Live steps join live steps, and whole turns join whole turns."""
-        whole, room = self._waiting[0].steps[0].state is None, LARGEST * FRAME // self._model.mel.hop
-        guests = []
-        for guest in self._waiting:
-            if (guest.steps[0].state is None) == whole and room > 0:
-                guests.append(guest)
-                room -= sum(len(step.features) for step in guest.steps)
-        self._waiting = [guest for guest in self._waiting if guest not in guests]
+        guests, room = [], LARGEST * FRAME // self._model.mel.hop
+        while self._waiting and room > 0:
+            guests.append(guest := self._waiting.popleft())
+            room -= sum(len(step.features) for step in guest.steps)
         self._batches.append((guests, self._model.encode([step for guest in guests for step in guest.steps])))
 
     def _advance(self, guests: list[_Guest], work: Sliced[list[Any]]) -> None:
