@@ -25,8 +25,8 @@ import numpy as np
 from anyio.from_thread import start_blocking_portal
 from gpu_common import chosen_model, cut, features, parser, speech, the_card
 
-from earful.native import catalog
 from earful.native.arrays import Floats
+from earful.native.listings import MODELS
 from earful.native.model import SAMPLE_RATE, CtcFrames, Step, complete
 from earful.pipeline.files import transcribe_file
 from earful.pipeline.service import Service, open_service
@@ -105,7 +105,7 @@ def theirs(name: str, clips: list[Floats], files: list[Path], arguments: argpars
     from torch_reference import torch, transformers
 
     warnings.filterwarnings("ignore", "Using the model-agnostic default")  # Parakeet sets its own
-    source = catalog.MODELS[name].repository if name in catalog.MODELS else name
+    source = MODELS[name].repository if name in MODELS else name
     kind = transformers.GraniteSpeech5ForCTC if arguments.family == "granite" else transformers.ParakeetForTDT
     model = kind.from_pretrained(source, dtype=torch.bfloat16, use_kernels=False).to(arguments.device).eval()
     processor = transformers.AutoProcessor.from_pretrained(source)

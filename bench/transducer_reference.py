@@ -16,11 +16,12 @@ from corpus import ROOT
 from huggingface_hub import snapshot_download
 from transducer_checkpoints import CLASSES, timed_tokens, torch, transformers, write_random
 
-from earful.native import catalog, kernels, transducer
+from earful.native import kernels, transducer
 from earful.native.arrays import Floats
 from earful.native.checkpoint import Checkpoint
 from earful.native.cpu import thread_count
 from earful.native.graph import Runtime, Segment
+from earful.native.listings import MODELS
 from earful.native.model import Choices, Step, complete
 from earful.native.modelfile import Header, ModelFile
 from earful.native.transducer.nemotron import Nemotron
@@ -114,7 +115,7 @@ def shared_tokens(found: Result, expected: Result) -> float:
 
 
 def full_size(kind: str) -> Path:
-    listing, folder = catalog.MODELS[kind], ROOT / "build/checkpoints" / kind
+    listing, folder = MODELS[kind], ROOT / "build/checkpoints" / kind
     if listing.files:
         names = [file.name for file in listing.files] + ["generation_config.json", "tokenizer_config.json"]
         return Path(snapshot_download(listing.repository, revision=listing.revision, allow_patterns=names))

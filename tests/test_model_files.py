@@ -17,6 +17,7 @@ import earful
 from earful.native import catalog, kernels, modelfile
 from earful.native.cpu import default_threads, thread_count
 from earful.native.download import PinnedFile
+from earful.native.listings import MODELS
 
 
 @pytest.fixture
@@ -38,8 +39,8 @@ def hub(tiny_checkpoint, empty_cache, monkeypatch):
 
     files = [(path.name, path.read_bytes()) for path in tiny_checkpoint.iterdir()]
     pinned = tuple(PinnedFile(name, len(data), hashlib.sha256(data).hexdigest()) for name, data in files)
-    listing = catalog.MODELS["granite"]._replace(repository="earful/tiny", files=pinned)
-    monkeypatch.setitem(catalog.MODELS, "tiny", listing)
+    listing = MODELS["granite"]._replace(repository="earful/tiny", files=pinned)
+    monkeypatch.setitem(MODELS, "tiny", listing)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         template = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -74,7 +75,7 @@ def test_a_corrupt_download_is_refused_and_then_fetched_afresh(hub):
 
 
 def test_a_failed_download_names_its_cause(hub):
-    catalog.MODELS["tiny"] = catalog.MODELS["tiny"]._replace(files=(PinnedFile("gone.json", 5, ""),))
+    MODELS["tiny"] = MODELS["tiny"]._replace(files=(PinnedFile("gone.json", 5, ""),))
     with pytest.raises(earful.ModelError, match=r"^cannot download .*gone\.json .*404[^\n]*$"):
         catalog.load("tiny")
 

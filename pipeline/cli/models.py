@@ -5,6 +5,7 @@ import difflib
 
 from earful.native import catalog
 from earful.native.cpu import thread_count
+from earful.native.listings import MODELS
 from earful.native.vocabulary import letters
 from earful.pipeline.cli.common import complain, load_service
 from earful.pipeline.files import open_audio, run_media
@@ -49,7 +50,7 @@ async def run(arguments: argparse.Namespace) -> int:
             return 1
         print(f"{arguments.model} works on this machine ({chosen.name} kernels)")
         return 0
-    for name, listing in catalog.MODELS.items():
+    for name, listing in MODELS.items():
         ready = catalog.converted_path(name, chosen.precision).exists()
         size = sum(file.size for file in listing.files)
         state = "ready" if ready else f"{size / 1e6:.0f} MB to download" if size else "not downloaded"
