@@ -90,6 +90,11 @@ def test_row_layers(name):
         assert_close(found, expected)
 
 
+def test_a_bias_over_more_rows_than_a_grid_has():
+    layer, segments = ROW_LAYERS["float linear"], [Segment(260)]
+    assert_close(*(run(runtime, layer, 64, 256, segments) for runtime in (stock_runtime(), our_runtime())))
+
+
 @pytest.mark.parametrize("order", [("norm", None), (None, "norm")])
 def test_a_matrix_that_takes_in_a_norm_is_held_once_and_still_serves_without_it(order):
     stock, ours = stock_runtime(), our_runtime()

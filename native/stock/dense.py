@@ -12,6 +12,7 @@ from earful.native.stock.graph import Node, StockGraph, replaces
 from earful.native.stock.memory import DUMP_ROW, FIRST_ROW, ZERO_ROW
 
 UNARY = {"silu": "silu", "relu": "relu", "gelu": "gelu_erf", "swiglu": "swiglu_swapped"}
+GRID_ROWS = 65535  # with more in one dimension, CUDA adds with a slower kernel
 
 
 def vector(graph: StockGraph, name: str, width: int) -> Node:
@@ -21,7 +22,12 @@ def vector(graph: StockGraph, name: str, width: int) -> Node:
 
 def biased(graph: StockGraph, x: Node, name: str) -> Node:
     bias = vector(graph, f"{name}.bias", x.ne[0])
-    return x if f"{name}.bias" in graph.runtime.zeros else graph.call("add", x, bias)
+    if f"{name}.bias" in graph.runtime.zeros:
+        return x
+    if x.ne[1] <= GRID_ROWS:
+        return graph.call("add", x, bias)
+    by_frame = graph.reshape(x, x.ne[0], x.ne[1] // graph.capacity, graph.capacity)
+    return graph.reshape(graph.call("add", by_frame, bias), x.ne[0], x.ne[1])
 
 
 @replaces(layers.layer_norm)
