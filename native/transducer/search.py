@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from earful.native import layers
-from earful.native.arrays import Floats
+from earful.native.arrays import Floats, Scratch
 from earful.native.graph import Graph, Runtime, Segment, Slot
 from earful.native.model import Sliced, Token
 from earful.native.transducer.config import Config
@@ -39,6 +39,7 @@ class Search:
         self._config, self._runtime = config, runtime
         self._pool = runtime.pool(2 * config.decoder_hidden_size * config.num_decoder_layers)
         self._window = SENT_WINDOW if runtime.stock and config.durations else WINDOW
+        self._input = Scratch()
 
     def begin(self, frame: int = 0) -> SearchState:
         return SearchState(self._pool.take(), frame)
@@ -57,18 +58,21 @@ class Search:
         self.prime(states)
         predictions = np.array([state.prediction for state in states], np.float32)
         ends = [segment.position + segment.frames for segment in segments]
-        origins = np.cumsum([segment.frames for segment in segments]) - ends  # the row that frame 0 would have
+        limits = np.cumsum([segment.frames for segment in segments])[:, None]  # of their rows
         found: list[list[Token]] = [[] for _ in states]
         active, rounds = list(range(len(states))), 0
         while active := [stream for stream in active if states[stream].frame < ends[stream]]:
-            frames = [states[stream].frame for stream in active]
-            counts = [min(self._window, ends[stream] - frame) for stream, frame in zip(active, frames, strict=True)]
-            starts = np.cumsum(counts) - counts
-            inputs = rows.take(np.repeat(origins[active] + frames - starts, counts) + np.arange(sum(counts)), axis=0)
-            inputs += predictions.take(np.repeat(active, counts), axis=0)
+            left = [ends[stream] - states[stream].frame for stream in active]
+            window = min(self._window, max(left))
+            # A stream with fewer frames left repeats its last, so that one prediction serves a whole window.
+            places = limits[active] + np.minimum(np.arange(window) - np.array(left)[:, None], -1)
+            inputs = self._input.rows(places.size, rows.shape[1])
+            windows = inputs.reshape(len(active), window, -1)
+            rows.take(places, axis=0, out=windows, mode="clip")  # any other mode goes through a copy
+            windows += predictions.take(active, axis=0)[:, None]
             choices, emitted = self._choose(np.maximum(inputs, 0, out=inputs)), []
-            for stream, start, count in zip(active, starts.tolist(), counts, strict=True):
-                if token := self._advance(states[stream], choices, start, count):
+            for number, (stream, count) in enumerate(zip(active, left, strict=True)):
+                if token := self._advance(states[stream], choices, number * window, min(count, window)):
                     found[stream].append(token)
                     emitted.append(stream)
             if emitted:
