@@ -55,7 +55,8 @@ def stock_runtime():
 
 def run(runtime, layer, width, rate, segments, seed=0):
     rows = random(sum(segment.frames for segment in segments) * rate, width, seed=seed)
-    return runtime.run(layer, lambda graph: graph.output(layer(graph, graph.input(width, rate))), segments, rows)[0]
+    outputs = runtime.run(layer, lambda graph: graph.output(layer(graph, graph.input(width, rate))), segments, rows)
+    return outputs[0].copy()  # the runtime owns them
 
 
 def operation(node):
