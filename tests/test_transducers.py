@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import speech
 from serving import EARFUL, converse, pieces, read_events, serve
-from streams import check_promises, finals, run, text_of
+from streams import check_promises, finals, run, run_in_lockstep, text_of
 from test_transducer_reference import checkpoint
 from toy_transducers import SENTENCES, SHORT, toy
 from websockets.asyncio.client import connect
@@ -119,7 +119,8 @@ async def test_the_length_cap_loses_and_doubles_no_word(lookahead):
 async def test_the_language_reaches_the_model():
     async with earful.Recognizer(checkpoint("nemotron")) as recognizer:
         texts = [
-            text_of(await run(recognizer, speech.join(*SENTENCES), language=code)) for code in (None, "auto", "de")
+            text_of(await run_in_lockstep(recognizer, speech.join(*SENTENCES), language=code))
+            for code in (None, "auto", "de")
         ]
     assert texts[0] == texts[1] != texts[2]
 
