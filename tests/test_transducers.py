@@ -221,7 +221,8 @@ class TestPublishedParakeet:
         assert speech.words(text_of(await run(parakeet, speech.say(word)))) == speech.words(word)
 
     async def test_noise_gives_no_text(self, parakeet):
-        assert not finals(await run(parakeet, speech.join(1, speech.noise(1, -25), 1, speech.noise(0.3, -20), 1)))
+        audio = speech.join(1, speech.noise(1, -25), 1, speech.noise(0.3, -20), 1)
+        assert not finals(await run_in_lockstep(parakeet, audio))
 
     async def test_recorded_noise_gives_no_text(self, parakeet):
         if not corpus.FOLDER.exists():
