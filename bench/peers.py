@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("systems", nargs="*", default=list(SYSTEMS), help=", ".join(SYSTEMS))
     parser.add_argument("--granite", help="Granite as a Q8_0 file for transcribe-cpp")
     parser.add_argument("--files", type=int, default=10, help="clips to transcribe as files")
-    parser.add_argument("--live", type=int, default=6, help="clips to speak as one live stream")
+    parser.add_argument("--live", type=int, default=5, help="clips to speak as one live stream")
     parser.add_argument("--crowds", type=int, nargs="*", default=CROWDS, help="counts of streams to try, rising")
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()

@@ -94,9 +94,11 @@ def plot(run: Run, path: Path) -> None:
             (line,) = axes.plot([min(delays), max(delays)], height * 2, label=label, linewidth=2, alpha=0.8)
             for delay, marker, fill in zip(delays, "oos", ("white", line.get_color(), "none"), strict=True):
                 axes.plot([delay], height, marker, color=line.get_color(), markerfacecolor=fill, markersize=8)
-    for label, marker, fill in zip(("first shown", "settled", "final"), "oos", ("white", "grey", "none"), strict=True):
+    stages = ("first shown", "settled", "final (last words only)")
+    for label, marker, fill in zip(stages, "oos", ("white", "grey", "none"), strict=True):
         axes.plot([], [], marker, color="grey", markerfacecolor=fill, markersize=8, label=label)
     axes.set(xlabel="Median seconds from a word's end", ylabel="Live word errors, %", title=_size(run.live))
+    axes.set_ylim(bottom=0)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, metadata={"Date": None})
