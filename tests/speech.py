@@ -86,3 +86,8 @@ def write_wav(path, audio, rate=RATE):
 def words(text):
     """Without case or punctuation."""
     return re.findall(r"[\w']+", text.lower())
+
+
+def misheard(found, text):
+    """How many words differ, given that none is lost or added. Beside a cut, rounding can tip one, by the CPU."""
+    return sum(one != other for one, other in zip(found, words(text), strict=True))

@@ -8,7 +8,7 @@ import pytest
 import speech
 from agents import PATIENCE, blocks, closed_port, no, recorded, until, where  # noqa: F401
 from serving import serve
-from speech import FOX, TRAIN, WEATHER, words
+from speech import FOX, TRAIN, WEATHER, misheard, words
 
 pytest.importorskip("pipecat")
 
@@ -136,8 +136,8 @@ async def test_the_sample_rate_may_change():
 async def test_the_length_cap_does_not_end_the_users_turn():
     async with call(max_turn=5, partials=False, turn_taking="silence") as user:
         await user.say(FOX, TRAIN, FOX, 1.0)
-        assert await user.wait(1) == [words(f"{FOX} {TRAIN} {FOX}")]
-    assert len(user.transcripts) > 1
+        (said,) = await user.wait(1)
+    assert misheard(said, f"{FOX} {TRAIN} {FOX}") <= 2 and len(user.transcripts) > 1
 
 
 async def test_pipecats_own_vad_can_end_turns():

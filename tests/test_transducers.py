@@ -19,6 +19,7 @@ import earful
 from earful.native import catalog
 from earful.native.model import Choices, Step, complete
 from earful.stages.frontend import MelStream
+from earful.stages.live_words import LiveWords
 
 
 @pytest.fixture(scope="module")
@@ -105,11 +106,14 @@ async def test_an_early_final_is_the_final():
 
 
 @pytest.mark.parametrize("lookahead", [0, 13])
-async def test_the_length_cap_loses_and_doubles_no_word(lookahead):
+async def test_the_length_cap_loses_and_doubles_no_word(lookahead, monkeypatch):
+    # Random weights may fall silent, and a blank turn's own pass would then write other text.
+    monkeypatch.setattr(LiveWords, "suffice", lambda *_: True)
     audio = speech.join(*SENTENCES * 3)
     async with earful.Recognizer(checkpoint("nemotron")) as recognizer:
         whole, cut = [
-            await run(recognizer, audio, lookahead=lookahead, max_turn=cap, silence_timeout=10) for cap in (30, 5)
+            await run_in_lockstep(recognizer, audio, lookahead=lookahead, max_turn=cap, silence_timeout=10)
+            for cap in (30, 5)
         ]
     assert "length" not in [final.reason for final in finals(whole)]
     assert [final.reason for final in finals(cut)].count("length") >= 3
