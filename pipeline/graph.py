@@ -8,14 +8,34 @@ import anyio
 from earful.pipeline.queues import Receiver, Sender, new_queue
 from earful.stages.capture import capture
 from earful.stages.chunker import chunk
-from earful.stages.context import Context, Stage
+from earful.stages.context import Context, Inbox, Outbox, Stage
+from earful.stages.continuous.decoder import decode as decode_continuous
+from earful.stages.continuous.encoder import encode as encode_continuous
+from earful.stages.continuous.endpointer import find_turns as find_continuous_turns
 from earful.stages.decoders import decode
 from earful.stages.encoder import encode
 from earful.stages.endpointer import find_turns
 from earful.stages.frontend import extract_features
 from earful.stages.sink import EventSink
 
-STAGES: tuple[Stage, ...] = (capture, chunk, extract_features, encode, decode, find_turns)
+
+def _by_model(usual: Stage, continuous: Stage) -> Stage:
+    """Chooses as the stream starts, so that a user's own list of stages serves every model."""
+
+    async def stage(inbox: Inbox, outbox: Outbox, context: Context) -> None:
+        await (continuous if context.engine.model.continuous else usual)(inbox, outbox, context)
+
+    return stage
+
+
+STAGES: tuple[Stage, ...] = (
+    capture,
+    chunk,
+    extract_features,
+    _by_model(encode, encode_continuous),
+    _by_model(decode, decode_continuous),
+    _by_model(find_turns, find_continuous_turns),
+)
 
 
 async def run_graph(stages: Sequence[Stage], inbox: Receiver, sink: EventSink, context: Context) -> None:

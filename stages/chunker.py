@@ -6,10 +6,8 @@ import anyio.to_thread
 import numpy as np
 
 from earful.native.arrays import Floats
-from earful.native.model import is_continuous
 from earful.stages.context import Context, Inbox, Outbox
-from earful.stages.continuous import OpenGate
-from earful.stages.messages import Audio, Boundary, Finalised, Message, Silence, Voice, to_samples
+from earful.stages.messages import Audio, Boundary, Cut, Finalised, Message, Silence, Voice, to_samples
 from earful.stages.silero import SileroDetector
 from earful.stages.turn_taking import LONGEST_WAIT
 from earful.stages.vad import Detector, WebRtcDetector
@@ -97,6 +95,30 @@ class Gate:
         return Audio(start, self._audio[start - self._start : end - self._start])
 
 
+class OpenGate:
+    """For a continuous model: lets all audio through, with a gate's marks each ahead of the audio that showed it."""
+
+    horizon = 0  # text can end a turn at any step
+
+    def __init__(self, gate: Gate, padding: int) -> None:
+        self._gate, self._zeros = gate, np.zeros(padding, np.float32)
+        self._end = 0
+        self._open = False
+
+    def push(self, samples: Floats) -> list[Message]:
+        messages: list[Message] = [mark for mark in self._gate.push(samples) if isinstance(mark, Voice)]
+        if not self._open:
+            messages.append(Audio(self._end - len(self._zeros), self._zeros))
+        start, self._end, self._open = self._end, self._end + len(samples), True
+        return [*messages, Audio(start, samples)]
+
+    def cut(self, boundary: Boundary) -> list[Message]:
+        """The Cut tells the encoder that only padding is left."""
+        self._gate.cut(boundary)
+        was_open, self._open = self._open, False
+        return [Cut(boundary.reason), Audio(boundary.at, self._zeros), boundary] if was_open else [boundary]
+
+
 async def chunk(inbox: Inbox, outbox: Outbox, context: Context, detector: Callable[[], Detector] | None = None) -> None:
     options = context.options
     if detector is None and options.detector == "silero":
@@ -106,7 +128,8 @@ async def chunk(inbox: Inbox, outbox: Outbox, context: Context, detector: Callab
     # By words, the endpointer ends turns within a stretch, and the gate only bounds the wait.
     by_words = options.turn_taking == "words"
     marks = Gate(chosen, to_samples(options.silence_timeout * (LONGEST_WAIT if by_words else 1)), time_pauses=by_words)
-    gate = OpenGate(marks, model.padding) if is_continuous(model := context.engine.model) else marks
+    model = context.engine.model
+    gate = OpenGate(marks, model.padding) if model.continuous else marks
     async for message in inbox:
         with context.timings.of("chunker"):
             match message:

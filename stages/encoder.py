@@ -7,8 +7,7 @@ import numpy as np
 from anyio.abc import TaskGroup
 
 from earful.native.arrays import Floats
-from earful.native.model import Step, is_continuous
-from earful.stages import continuous
+from earful.native.model import Step
 from earful.stages.context import Context, Inbox, Job, Outbox
 from earful.stages.live_words import SHORT_TURN, LiveWords
 from earful.stages.messages import Boundary, Encoded, Features, Voice, to_samples
@@ -89,8 +88,6 @@ class _Stretch:
 
 
 async def encode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
-    if is_continuous(model := context.engine.model):
-        return await continuous.encode(inbox, outbox, context, model)
     stretch: _Stretch | None = None
     speaking, incremental = False, context.engine.model.incremental
     onset = mark = 0  # the stretch's first Voice, and its latest

@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from earful.native.model import is_continuous
 from earful.native.spacing import join_text
 from earful.stages.chunker import PRE_ROLL
 from earful.stages.context import Context, Inbox, Outbox, Urgency
-from earful.stages.delayed_turns import find_delayed_turns
 from earful.stages.events import EarlyFinal, End, Flushed, SpeechResumed, SpeechStart
 from earful.stages.final_pass import FeatureLog, FinalPass
 from earful.stages.live_words import LiveWords
@@ -247,8 +245,6 @@ def _widest_gap(words: Sequence[TimedWord], start: int, end: int) -> int:
 
 
 async def find_turns(inbox: Inbox, outbox: Outbox, context: Context) -> None:
-    if is_continuous(context.engine.model):
-        return await find_delayed_turns(inbox, outbox, context)
     if context.pace == "file":
         return await side_by_side(_find_turns_in_order, inbox, outbox, context)
     await _find_turns_in_order(inbox, outbox, context)

@@ -4,6 +4,7 @@ import fnmatch
 import itertools
 import json
 import shutil
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -19,7 +20,10 @@ from websockets.asyncio.client import connect
 import earful
 from earful.native import catalog, memory
 from earful.native.voxtral.model import Voxtral
-from earful.stages import continuous
+from earful.pipeline.graph import STAGES
+from earful.stages.chunker import chunk
+from earful.stages.continuous import encoder
+from earful.stages.vad import WebRtcDetector
 
 TALK = (0.4, "one two café stop.", 0.96, "three one", 3.2, "two stop.", 0.16)
 TURNS = ["one two café stop.", "three one", "two stop."]
@@ -86,6 +90,11 @@ async def test_each_step_has_its_own_partial_however_many_share_a_pass(recognize
     assert story(await run(recognizer, *pieces(audio, 997))) == story(alone)
 
 
+async def test_a_users_own_list_of_stages_serves_a_continuous_model(recognizer):
+    own = [partial(chunk, detector=WebRtcDetector) if stage is chunk else partial(stage) for stage in STAGES]
+    assert texts(await run(recognizer, say(*TALK), stages=own)) == TURNS
+
+
 async def test_one_state_hears_every_sample_across_flushes_and_silence(recognizer, steps):
     events = await run(recognizer, say("one three"), "flush", "flush", say(4.0), "flush", say("two stop."), "flush")
     assert [(event.type, getattr(event, "text", None)) for event in story(events) if event.type != "partial"] == [
@@ -137,8 +146,8 @@ async def test_turns_by_words_and_early_finals(recognizer):
 
 
 async def test_a_slow_machine_warns_once_and_loses_nothing(recognizer, monkeypatch, caplog):
-    monkeypatch.setattr(continuous, "monotonic", itertools.count(0, 0.4).__next__)
-    monkeypatch.setattr(continuous, "LONGEST_PASS", 2560)  # so that every pass is the longest, at any true speed
+    monkeypatch.setattr(encoder, "monotonic", itertools.count(0, 0.4).__next__)
+    monkeypatch.setattr(encoder, "LONGEST_PASS", 2560)  # so that every pass is the longest, at any true speed
     said = " ".join(["one two three café"] * 2)
     events = await run(recognizer, say(said))
     [warning] = [event for event in events if event.type == "error"]
@@ -148,8 +157,8 @@ async def test_a_slow_machine_warns_once_and_loses_nothing(recognizer, monkeypat
 
 
 async def test_a_machine_that_keeps_up_gives_no_warning(recognizer, monkeypatch):
-    monkeypatch.setattr(continuous, "monotonic", itertools.count(0, 0.15).__next__)
-    monkeypatch.setattr(continuous, "LONGEST_PASS", 2560)
+    monkeypatch.setattr(encoder, "monotonic", itertools.count(0, 0.15).__next__)
+    monkeypatch.setattr(encoder, "LONGEST_PASS", 2560)
     assert "error" not in [event.type for event in await run(recognizer, say(2.0))]
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from earful.native.model import is_continuous
-from earful.stages import continuous
 from earful.stages.context import Context, Inbox, Outbox
 from earful.stages.decoders.ctc import CtcDecoder
 from earful.stages.decoders.language_model import LanguageModelDecoder
@@ -32,8 +30,6 @@ def new_decoder(context: Context, origin: int) -> Decoder:
 
 
 async def decode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
-    if is_continuous(model := context.engine.model):
-        return await continuous.decode(inbox, outbox, context, model)
     decoder: Decoder | None = None
     async for message in inbox:
         match message:

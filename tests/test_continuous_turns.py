@@ -12,7 +12,7 @@ from voxtral_checkpoints import END, PAD, WORD, write_settings
 from earful.native.vocabulary import ByteVocabulary, letters
 from earful.native.voxtral.tekken import tokenizer
 from earful.stages.context import Context, Timings
-from earful.stages.delayed_turns import DelayedEndpointer
+from earful.stages.continuous.endpointer import DelayedEndpointer
 from earful.stages.events import Event, Ready
 from earful.stages.messages import Boundary, Finalised, Voice, Written
 from earful.stages.options import StreamOptions

@@ -241,7 +241,7 @@ class DelayedEndpointer:
             await self._outbox.send(End(audio=to_seconds(at)))
 
 
-async def find_delayed_turns(inbox: Inbox, outbox: Outbox, context: Context) -> None:
+async def find_turns(inbox: Inbox, outbox: Outbox, context: Context) -> None:
     endpointer = DelayedEndpointer(outbox, context)
     async for message in inbox:
         await endpointer.handle(message)

@@ -1,26 +1,18 @@
-"""The chunker, encoder and decoder for a continuous model, which hears all of a stream and is never reset.
-
-A stretch then ends only at a flush, an idle source or the end. The model is given silence there, which brings
-out its delayed words and takes no time on the stream's clock.
-"""
+"""Gives a continuous model every frame of a stream, in order and to one state."""
 
 import logging
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
 
 import anyio
 import numpy as np
 from anyio.abc import TaskGroup
 
 from earful.native.arrays import Floats
-from earful.native.model import SAMPLE_RATE, ContinuousModel, Step
+from earful.native.model import SAMPLE_RATE, Step
 from earful.stages.context import Context, Inbox, Job, Outbox, Urgency
 from earful.stages.events import Error
-from earful.stages.messages import Audio, Boundary, Cut, Encoded, Features, Message, Voice, Written, to_samples
-
-if TYPE_CHECKING:
-    from earful.stages.chunker import Gate
+from earful.stages.messages import Boundary, Cut, Encoded, Features, to_samples
 
 log = logging.getLogger("earful")
 
@@ -29,37 +21,14 @@ FILE_PASS = to_samples(2.56)
 SLOW_PASSES = 2  # of the longest, in a row and slower than their audio, before the user is warned
 
 
-class OpenGate:
-    """Keeps a gate's marks, each ahead of the audio that showed it, and lets all audio through."""
-
-    horizon = 0  # text can end a turn at any step
-
-    def __init__(self, gate: "Gate", padding: int) -> None:
-        self._gate, self._zeros = gate, np.zeros(padding, np.float32)
-        self._end = 0
-        self._open = False
-
-    def push(self, samples: Floats) -> list[Message]:
-        messages: list[Message] = [mark for mark in self._gate.push(samples) if isinstance(mark, Voice)]
-        if not self._open:
-            messages.append(Audio(self._end - len(self._zeros), self._zeros))
-        start, self._end, self._open = self._end, self._end + len(samples), True
-        return [*messages, Audio(start, samples)]
-
-    def cut(self, boundary: Boundary) -> list[Message]:
-        """The Cut tells the encoder that only padding is left."""
-        self._gate.cut(boundary)
-        was_open, self._open = self._open, False
-        return [Cut(boundary.reason), Audio(boundary.at, self._zeros), boundary] if was_open else [boundary]
-
-
 class _Passes:
     """Gives features to the model in order. A live pass takes all that waits, so passes lengthen under load."""
 
-    def __init__(self, state: Any, model: ContinuousModel, outbox: Outbox, context: Context) -> None:
-        self._state, self._model, self._outbox, self._context = state, model, outbox, context
+    def __init__(self, outbox: Outbox, context: Context) -> None:
+        self._outbox, self._context, self._model = outbox, context, context.engine.model
+        self._state = self._model.open_state()
         self._live, self._offline = context.pace == "live", context.pace == "file"
-        frame = model.frame_samples
+        frame = self._model.frame_samples
         self._shortest = FILE_PASS if self._offline else round(to_samples(context.options.step) / frame) * frame
         self._longest = LONGEST_PASS if self._live else self._shortest
         self._waiting: list[Floats] = []
@@ -146,7 +115,7 @@ class _Passes:
             await self._outbox.send(Error(code="too_slow", message=message, fatal=False))
 
 
-async def encode(inbox: Inbox, outbox: Outbox, context: Context, model: ContinuousModel) -> None:
+async def encode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
     passes: _Passes | None = None
     closing = False
     try:
@@ -154,7 +123,7 @@ async def encode(inbox: Inbox, outbox: Outbox, context: Context, model: Continuo
             async for message in inbox:
                 match message:
                     case Features():
-                        passes = passes or _Passes(model.open_state(), model, outbox, context)
+                        passes = passes or _Passes(outbox, context)
                         passes.add(message)
                         if not closing:
                             await passes.run_if_due(tasks)
@@ -171,15 +140,3 @@ async def encode(inbox: Inbox, outbox: Outbox, context: Context, model: Continuo
     finally:
         if passes:
             passes.close()
-
-
-async def decode(inbox: Inbox, outbox: Outbox, context: Context, model: ContinuousModel) -> None:
-    """One message for each step, however many shared a pass. A word is written from the frame after its delay."""
-    delay, size = model.delay(context.options.choices), model.frame_samples
-    async for message in inbox:
-        if not isinstance(message, Encoded):
-            await outbox.send(message)
-            continue
-        for token, frame, _, probability in message.output:
-            start, limit = message.origin + frame * size, message.audio
-            await outbox.send(Written(min(start + size, limit), min(start - delay, limit), token, probability))
