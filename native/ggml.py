@@ -12,7 +12,6 @@ from earful.native.errors import ModelError
 VERSION = "0.0.45"  # of ggml-python, whose ABI this declares
 F32, F16, Q8_0, I8, I32 = 0, 1, 8, 24, 26
 PRECISION_F32 = 10
-ALL_THREADS = -1
 
 ffi: Any = cffi.FFI()
 ffi.cdef("""

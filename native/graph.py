@@ -1,7 +1,7 @@
 """Builds, caches and runs ggml graphs over a batch of streams' frames, laid end to end."""
 
 import time
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeVar
@@ -15,6 +15,7 @@ from earful.native.errors import ModelError
 MOST_GRAPHS = 192
 SPARE_SLOTS = 2  # kept for the next turns, which saves their page faults
 CALLS_BETWEEN_YIELDS = 16
+RUN_TASK = ggml.ffi.cast("void *", kernels.lib.ef_run_task)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,6 +66,7 @@ class Graph:
         self.handle = ggml.lib.ggml_new_graph_custom(self._context, self.most_nodes, False)
         self._unbound: list[tuple[Any, str, Any]] = []  # also keeps the argument structs alive
         self._buffers: list[Any] = []
+        self._tasks: list[Any] = []
         self._calls = 0
         self._ends: list[Tensor] = []  # the input, then the outputs
 
@@ -112,10 +114,8 @@ class Graph:
                 setattr(arguments, name, kernels.ffi.cast("void *", value.ctypes.data))
             elif value is not None:
                 setattr(arguments, name, value)
-        function = ggml.ffi.cast("void *", getattr(self.runtime.kernels.operations, operation))
-        node = self.call(
-            "custom_4d", kind, row, rows, 1, 1, sources, len(sources), function, ggml.ALL_THREADS, arguments
-        )
+        self._tasks.append(task := self.runtime.task(operation, arguments))
+        node = self.call("custom_4d", kind, row, rows, 1, 1, sources, len(sources), RUN_TASK, 1, task)
         self._unbound.append((arguments, "output", node))
         return node
 
@@ -157,7 +157,9 @@ class Runtime:
         self.weights = weights
         self.batch = kernels.ffi.new("ef_batch *")
         self._backend = ggml.ffi.gc(ggml.lib.ggml_backend_cpu_init(), ggml.lib.ggml_backend_free)
-        ggml.lib.ggml_backend_cpu_set_n_threads(self._backend, threads)
+        ggml.lib.ggml_backend_cpu_set_n_threads(self._backend, threads if self.stock else 1)
+        self._team = kernels.ffi.gc(kernels.lib.ef_new_team(1 if self.stock else threads), kernels.lib.ef_free_team)
+        self._seconds: defaultdict[str, Any] = defaultdict(lambda: kernels.ffi.new("double *"))
         self._interrupted = kernels.ffi.new("int32_t *")
         is_set = ggml.ffi.cast("void *", kernels.lib.ef_is_set)
         ggml.lib.ggml_backend_cpu_set_abort_callback(self._backend, is_set, self._interrupted)
@@ -202,6 +204,14 @@ class Runtime:
 
     def pool(self, floats: int) -> Pool:
         return Pool(floats)
+
+    def task(self, operation: str, arguments: Any) -> Any:
+        function = getattr(self.kernels.operations, operation)
+        return kernels.ffi.new("ef_task *", (self._team, function, arguments, self._seconds[operation]))
+
+    def seconds(self) -> dict[str, float]:
+        """The time spent so far in each of our kernels."""
+        return {operation: total[0] for operation, total in self._seconds.items()}
 
     def scratch(self, floats: int) -> Array:
         """Memory for one node at a time, with `floats` for each thread."""

@@ -26,7 +26,7 @@ static void expect_close(const char *what, const float *got, const float *wanted
 
 /* Threads only share counters, so running them one after another is a legal schedule. */
 static void run(ef_operation operation, void *arguments) {
-    for (int thread = 0; thread < 3; thread++) operation(NULL, thread, 3, arguments);
+    for (int thread = 0; thread < 3; thread++) operation(thread, 3, arguments);
 }
 
 static void check_linear(const ef_kernels *kernels, int limit, int rows, int inputs, int outputs, int activation) {

@@ -1,5 +1,4 @@
-/* Earful's CPU operations. Each has the signature of a ggml custom operation, and takes all
- * that it needs from its argument struct, so this code builds and runs without ggml.
+/* Earful's CPU operations. Each takes all that it needs from its argument struct, so this code builds and runs without ggml.
  * cffi parses this file: keep it to plain declarations. Callers check every size. */
 #pragma once
 #include <stddef.h>
@@ -159,7 +158,17 @@ typedef struct {
     int64_t state_offset; /* to [before][width] */
 } ef_unfold;
 
-typedef void (*ef_operation)(void *tensor, int thread, int threads, void *arguments);
+/* Called once for each thread number, at once or one after another: no call may wait for another. */
+typedef void (*ef_operation)(int thread, int threads, void *arguments);
+
+typedef struct ef_team ef_team;
+
+typedef struct {
+    ef_team *team;
+    ef_operation operation;
+    void *arguments;
+    double *seconds; /* to which each run adds its time */
+} ef_task;
 
 typedef struct {
     ef_operation norm, softmax;                   /* ef_rows, to floats */
@@ -177,6 +186,11 @@ enum { EF_MAX_WIDTH = 16384, EF_MAX_FLOAT_INPUTS = 1024 };
 
 /* "amx", "vnni", "avx2", "neon" or "portable"; NULL if this CPU cannot run it. */
 const ef_kernels *ef_find_kernels(const char *name);
+/* The caller of ef_run_task counts as one of the threads. If the system refuses some, the team is smaller. */
+ef_team *ef_new_team(int threads);
+void ef_free_team(ef_team *team);
+/* A ggml custom operation over an ef_task. */
+void ef_run_task(void *tensor, int thread, int threads, void *task);
 /* A ggml abort callback over an int32_t that another thread may set. */
 _Bool ef_is_set(void *flag);
 void ef_advise_huge_pages(void *start, size_t bytes);

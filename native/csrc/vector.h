@@ -4,8 +4,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
-#define OPERATION(name) \
-    static void name(void *tensor __attribute__((unused)), int thread, int threads, void *arguments)
+#define OPERATION(name) static void name(int thread, int threads, void *arguments)
 
 typedef float floats __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
 typedef int32_t ints __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
