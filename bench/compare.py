@@ -1,62 +1,53 @@
-"""Compares features, encoder output and tokens with transformers. Needs the `reference` extra.
+"""Compares a family with transformers: features, the encoder's output, logits and tokens. Needs the `reference` extra.
 
-Usage: python bench/compare.py [FILE...]   (default: ten clips of `read`)
+python bench/compare.py granite [FILE...]             published weights; by default, ten clips of `read`
+python bench/compare.py parakeet                      published weights
+python bench/compare.py nemotron|nemotron-en          full-size random weights, whole and chunk by chunk
+python bench/compare.py qwen [FOLDER]                 by default, full-size random weights; a whole turn, and live
+python bench/compare.py voxtral small|wide|FOLDER [FORMAT...]
 """
 
-import sys
+import argparse
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
 from corpus import clips
-from torch_reference import load_reference, torch
+from support.checkpoints import qwen as qwen_checkpoints
+from support.checkpoints import voxtral as voxtral_checkpoints
+from support.references import granite, qwen, transducer, voxtral
 
-from earful.native import catalog
-from earful.native.arrays import Array, Floats
-from earful.native.granite.model import Granite
-from earful.native.model import Step, complete
-from earful.stages.frontend import MelStream
-from earful.stages.media import Media
+from earful.native import kernels
 
 
-class Agreement(NamedTuple):
-    feature_error: float  # the largest absolute difference
-    encoder_error: float  # the norm of the difference, relative to the reference's
-    tokens: Array
-    reference_tokens: Array
+def report(arguments: argparse.Namespace) -> Iterator[str]:
+    match arguments.family:
+        case "granite":
+            return granite.report(arguments.files or [clip.file for clip in clips("read")[::18]])
+        case "qwen":
+            return qwen.report(arguments.folder or qwen_checkpoints.full_size("0.6b"), arguments.kernels)
+        case "voxtral":
+            name = arguments.checkpoint
+            folder = voxtral_checkpoints.kept(name) if name in voxtral_checkpoints.SIZES else Path(name)
+            return voxtral.report(folder, arguments.formats, arguments.seconds)
+    return transducer.report(arguments.family, arguments.kernels)
 
 
-def compare(ours: Granite, processor: Any, theirs: Any, audio: Floats) -> Agreement:
-    # As in a real turn: whole frames, and silence at the ends, where the two pad differently.
-    audio = np.pad(audio, (ours.padding, ours.padding + -len(audio) % ours.frame_samples))
-    frontend = MelStream(ours.mel, 0)
-    mels = np.concatenate([frontend.push(audio).values, frontend.drain().values])[: len(audio) // ours.mel.hop]
-    rows, segments = ours.prepare([Step(mels)])
-    hidden, best, *_ = complete(ours.forward(rows, segments))
-    with torch.no_grad():
-        features = processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
-        expected = theirs.encoder(features).last_hidden_state[0]
-        tokens = theirs.ctc_head(expected).argmax(-1).numpy()
-    return Agreement(
-        float(np.abs(rows - features[0].numpy()).max()),
-        float(np.linalg.norm(hidden - expected.numpy()) / np.linalg.norm(expected.numpy())),
-        best[:, 0].astype(int),
-        tokens,
-    )
-
-
-def main(paths: list[Path]) -> None:
-    ours, reference, results = catalog.load("granite"), load_reference(), []
-    assert isinstance(ours, Granite)
-    for path in paths:
-        with path.open("rb") as file:
-            results.append(compare(ours, *reference, np.concatenate(list(Media(file).blocks(1 << 20)))))
-    same = np.concatenate([result.tokens == result.reference_tokens for result in results])
-    print(f"{len(paths)} files, {ours.runtime.kernels.name} kernels")
-    print(f"features: largest difference {max(result.feature_error for result in results):.1e}")
-    print(f"encoder output: median relative error {np.median([result.encoder_error for result in results]):.1%}")
-    print(f"tokens: the same in {same.mean():.1%} of {len(same)} frames")
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    families = parser.add_subparsers(dest="family", required=True)
+    families.add_parser("granite").add_argument("files", nargs="*", type=Path)
+    for name in ("parakeet", "nemotron", "nemotron-en", "qwen"):
+        flags = families.add_parser(name)
+        flags.add_argument("--kernels", nargs="+", default=["float", kernels.choose().name])
+        if name == "qwen":
+            flags.add_argument("folder", nargs="?", type=Path)
+    flags = families.add_parser("voxtral")
+    flags.add_argument("checkpoint")
+    flags.add_argument("formats", nargs="*", default=["q8_0", "q6_k", "q5_k", "q4_k", "q4_0"])
+    flags.add_argument("--seconds", type=int, default=6)
+    for line in report(parser.parse_args()):
+        print(line, flush=True)
 
 
 if __name__ == "__main__":
-    main([Path(name) for name in sys.argv[1:]] or [clip.file for clip in clips("read")[::18]])
+    main()

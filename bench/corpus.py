@@ -11,12 +11,11 @@ from pathlib import Path
 
 import jiwer
 import msgspec
-import numpy as np
+from support.audio import read_audio
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
 from earful.native.arrays import Floats
-from earful.stages.media import Media
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = Path(os.environ.get("EARFUL_SPEECH") or ROOT.parent / "shared/speech")
@@ -35,8 +34,7 @@ class Clip(msgspec.Struct, frozen=True):
         return FOLDER / self.path
 
     def audio(self) -> Floats:
-        with self.file.open("rb") as file:
-            return np.concatenate(list(Media(file).blocks(1 << 20)))
+        return read_audio(self.file)
 
 
 def clips(*sets: str) -> list[Clip]:

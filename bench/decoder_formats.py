@@ -6,34 +6,26 @@ Random weights cannot show this, as they lack the few huge activations that trai
 """
 
 import argparse
-import importlib
 import json
 from itertools import chain
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 from corpus import clips
 from huggingface_hub import snapshot_download
+from support.references.common import aligned
+from support.torch_reference import torch, transformers
 
 from earful.native import kernels
-from earful.native.arrays import Array, Floats, page_aligned
+from earful.native.arrays import Floats
 from earful.native.checkpoint import Checkpoint
 from earful.native.cpu import thread_count
 from earful.native.graph import Runtime, Segment
 from earful.native.model import complete
 from earful.native.transformer import LLAMA_NAMES, Head, Shape, Stack, head_tensors, stack_tensors
 
-torch: Any = importlib.import_module("torch")
-transformers: Any = importlib.import_module("transformers")
-
 TOKENS = 512
-
-
-def aligned(array: Array) -> Array:
-    copy = page_aligned(array.nbytes).view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 class Widened(Checkpoint):
@@ -79,7 +71,7 @@ def our_logits(folder: Path, tokens: list[int], precision: kernels.Precision, wi
         stack_tensors(checkpoint, "model", "decoder", shape, LLAMA_NAMES, precision),
         head_tensors("head", checkpoint.take("model.embed_tokens.weight", size, shape.hidden), precision),
     )
-    runtime = Runtime(kernels.choose(), thread_count(None), {name: aligned(array) for name, array in tensors})
+    runtime = Runtime(kernels.choose(), thread_count(None), aligned(tensors))
     stack, head = Stack(runtime, "decoder", shape), Head(runtime, "head", size)
     segment = Segment(len(tokens), 0, len(tokens), runtime.pool(stack.state_floats).take())
     return head.logits(complete(stack.run(head.embed(tokens), [segment])))

@@ -12,7 +12,6 @@ import multiprocessing
 import random
 import tempfile
 import time
-import wave
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -21,6 +20,7 @@ from typing import NamedTuple
 
 import anyio
 from served import BYTES_A_SECOND, read_clips, silence
+from support.audio import write_wav
 
 from earful.native.model import Model
 from earful.pipeline.files import transcribe_file
@@ -44,9 +44,7 @@ def write_talk(path: Path, clips: list[bytes], seconds: float) -> float:
     choose, audio = random.Random(0), bytearray()
     while len(audio) < seconds * BYTES_A_SECOND:
         audio += choose.choice(clips) + silence(choose.choice(PAUSES))
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, 16_000, 0, "NONE", ""))
-        file.writeframes(audio)
+    write_wav(path, bytes(audio))
     return len(audio) / BYTES_A_SECOND
 
 

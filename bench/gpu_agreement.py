@@ -7,75 +7,15 @@ that takes the other token goes its own way, so a clip counts as far as its firs
 checked: the share of tokens that differ, and the root mean square change in the log probability of those that agree.
 """
 
-import math
 import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple
 
-import numpy as np
-from gpu_common import FAMILIES, chosen_model, cut, features, parser, speech, the_card
+from support.agreement import FEWEST_TOKENS, compare, live, whole
+from support.gpu import FAMILIES, chosen_model, cut, features, parser, speech, the_card
 
 from earful.native import catalog
-from earful.native.arrays import Floats
-from earful.native.model import Choices, CtcFrames, Model, Step, complete
 
 # The largest share of different tokens, and the largest drift. A language model's decoder has 8-bit weights.
 SIXTEEN_BITS, EIGHT_BITS = (0.03, 0.02), (0.1, 0.1)
-FEWEST_TOKENS = 30
-STEP_SAMPLES = 10_240
-
-Scored = list[tuple[int, float]]  # tokens, each with its probability
-
-
-class Agreement(NamedTuple):
-    tokens: int
-    different: int
-    drift: float
-
-    def within(self, share: float, drift: float) -> bool:
-        return self.tokens >= FEWEST_TOKENS and self.different <= share * self.tokens and self.drift <= drift
-
-
-def scored(output: Any) -> Scored:
-    if isinstance(output, CtcFrames):
-        return list(zip(output.tokens.tolist(), output.probabilities.tolist(), strict=True))
-    return [(token.token, token.probability) for token in output]
-
-
-def whole(model: Model, mels: Sequence[Floats], numbers: Sequence[int]) -> list[Scored]:
-    return [scored(output) for output in complete(model.encode([Step(mels[n], last=True) for n in numbers]))]
-
-
-def live(model: Model, mels: Sequence[Floats], numbers: Sequence[int]) -> list[Scored]:
-    """Every step's output, joined. Streams start at different times and take steps of different lengths."""
-    chunk = model.cadence(Choices()).chunk
-    size = math.ceil(STEP_SAMPLES / chunk) * chunk // model.mel.hop
-    pieces = {n: np.split(mels[n], range(step := size * (1 + n % 2), len(mels[n]) - size + 1, step)) for n in numbers}
-    states, outputs = {n: model.open_state() for n in numbers}, {n: Scored() for n in numbers}
-    for turn in range(2 + max(map(len, pieces.values()))):
-        if due := [n for n in numbers if turn >= n % 3 and pieces[n]]:
-            steps = [Step(pieces[n].pop(0), states[n], last=model.incremental and not pieces[n]) for n in due]
-            for n, output in zip(due, complete(model.encode(steps)), strict=True):
-                outputs[n] += scored(output)
-    for state in states.values():
-        model.close_state(state)
-    return list(outputs.values())
-
-
-def compare(ours: Sequence[Scored], theirs: Sequence[Scored], independent: bool) -> Agreement:
-    """With `independent` tokens, as in CTC, one that differs does not end its clip."""
-    changes, different = [], 0
-    for one, other in zip(ours, theirs, strict=True):
-        for (token, probability), (wanted, expected) in zip(one, other, strict=False):
-            if token == wanted:
-                changes.append(math.log(max(probability, 1e-30) / max(expected, 1e-30)))
-                continue
-            different += 1
-            if not independent:
-                break
-        else:
-            different += len(one) != len(other)
-    return Agreement(len(changes) + different, different, math.sqrt(np.mean(np.square(changes or [math.inf]))))
 
 
 def main() -> None:

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-import voxtral_checkpoints
-from gpu_common import FAMILIES, add_speech_flag, cut, random_folder, speech
+from support.checkpoints import voxtral as voxtral_checkpoints
+from support.gpu import FAMILIES, add_speech_flag, cut, random_folder, speech
 
 
 def write_voxtral(folder: Path, size: str) -> None:
@@ -46,10 +46,10 @@ def write_voxtral(folder: Path, size: str) -> None:
 def write(family: str, folder: Path, small: bool, clips: list[Path]) -> None:
     if family == "voxtral":
         return write_voxtral(folder, "small" if small else "4b")
-    import gpu_weights
+    from support.checkpoints import gpu  # here, because it needs torch
 
     several_voices = np.stack(cut(speech(clips), 8, 4, 4))
-    gpu_weights.write(family, folder, small, several_voices)
+    gpu.write(family, folder, small, several_voices)
 
 
 def main() -> None:

@@ -12,7 +12,6 @@ import argparse
 import tempfile
 import time
 import warnings
-import wave
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -21,9 +20,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
-import numpy as np
 from anyio.from_thread import start_blocking_portal
-from gpu_common import chosen_model, cut, features, parser, speech, the_card
+from support.audio import to_pcm, write_wav
+from support.gpu import chosen_model, cut, features, parser, speech, the_card
 
 from earful.native.arrays import Floats
 from earful.native.listings import MODELS
@@ -37,13 +36,6 @@ SLOW_PASS = 2.5  # seconds, past which a second timed pass would add little
 
 def batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def write_wav(path: Path, audio: Floats) -> Path:
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, SAMPLE_RATE, len(audio), "NONE", ""))
-        file.writeframes((audio * 32767).astype(np.int16).tobytes())
-    return path
 
 
 def measure(name: str, run: Callable[[], int], seconds: float, unit: str) -> float:
@@ -77,7 +69,7 @@ async def count_words(service: Service, files: Sequence[Path]) -> int:
 
 def ours(name: str, clips: list[Floats], files: list[Path], arguments: argparse.Namespace) -> None:
     seconds = sum(map(len, clips)) / SAMPLE_RATE
-    joined = write_wav(files[0].with_name("joined.wav"), np.concatenate([np.pad(clip, (0, 32_000)) for clip in clips]))
+    joined = write_wav(files[0].with_name("joined.wav"), b"".join(to_pcm(clip) + bytes(64_000) for clip in clips))
     with ExitStack() as stack:
         portal = stack.enter_context(start_blocking_portal())
         service = stack.enter_context(portal.wrap_async_context_manager(open_service(name, arguments.device)))
@@ -102,7 +94,7 @@ def ours(name: str, clips: list[Floats], files: list[Path], arguments: argparse.
 
 
 def theirs(name: str, clips: list[Floats], files: list[Path], arguments: argparse.Namespace) -> None:
-    from torch_reference import torch, transformers
+    from support.torch_reference import torch, transformers
 
     warnings.filterwarnings("ignore", "Using the model-agnostic default")  # Parakeet sets its own
     source = MODELS[name].repository if name in MODELS else name
@@ -150,7 +142,7 @@ def main() -> None:
     clips = cut(speech(arguments.clips), arguments.count, 2, 14)
     print(f"{label} on {arguments.device}: {len(clips)} clips, {sum(map(len, clips)) / SAMPLE_RATE:.0f} s")
     with tempfile.TemporaryDirectory() as folder:
-        files = [write_wav(Path(folder, f"{index}.wav"), clip) for index, clip in enumerate(clips)]
+        files = [write_wav(Path(folder, f"{index}.wav"), to_pcm(clip)) for index, clip in enumerate(clips)]
         (ours if arguments.engine == "earful" else theirs)(name, clips, files, arguments)
 
 

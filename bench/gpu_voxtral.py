@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-from gpu_common import chosen_model, cut, features, parser, speech, the_card
+from support.gpu import chosen_model, cut, features, parser, speech, the_card
 
 from earful.native import catalog
 from earful.native.arrays import Floats

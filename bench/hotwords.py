@@ -9,18 +9,15 @@ Every clip gets the whole list. The decoder's constants were chosen on the even 
 import argparse
 import time
 from collections import Counter
-from collections.abc import Sequence
 
 import anyio
 import jiwer
 from corpus import Clip, clips, cpu_name, normalise
+from support.scoring import events_of, text_of
 from wordfreq import zipf_frequency
 
-from earful.pipeline.files import open_audio, run_media
 from earful.pipeline.service import Service, open_service
 from earful.stages.context import Pace
-from earful.stages.events import Event, Final
-from earful.stages.media import Media
 
 ENGLISH = ("read", "volunteers", "accented")
 TIMED_CLIPS: dict[Pace, int] = {"file": 24, "lockstep": 3}
@@ -52,17 +49,10 @@ def describe(counts: Counter[str]) -> str:
     return "errors: " + ", ".join(rates)
 
 
-async def transcribe(service: Service, clip: Clip, hotwords: Sequence[str], pace: Pace = "file") -> str:
-    events: list[Event] = []
-    with open_audio(clip.file) as file:
-        await run_media(service, Media(file), events.append, pace, hotwords=hotwords)
-    return " ".join(event.text for event in events if isinstance(event, Final))
-
-
 async def measure_accuracy(service: Service, every: list[Clip], listed: list[str]) -> None:
     for name, some in (("tuning", every[::2]), ("held out", every[1::2])):
         for hotwords in ([], listed):
-            texts = [await transcribe(service, clip, hotwords) for clip in some]
+            texts = [text_of(await events_of(service, clip.file, hotwords=hotwords)) for clip in some]
             print(f"{name:9}{len(hotwords):4} hotwords, {describe(count_errors(some, texts, listed))}", flush=True)
 
 
@@ -74,7 +64,7 @@ async def measure_time(service: Service, every: list[Clip], listed: list[str]) -
             runs: list[float] = []
             for hotwords in ([], listed) * 2:
                 start = time.perf_counter()
-                await transcribe(service, clip, hotwords, pace)
+                await events_of(service, clip.file, pace, hotwords=hotwords)
                 runs.append(time.perf_counter() - start)
             totals = [totals[0] + min(runs[::2]), totals[1] + min(runs[1::2])]
         print(f"{pace:9}{totals[0]:.2f} s without, {totals[1]:.2f} s with: {totals[1] / totals[0] - 1:+.1%}")

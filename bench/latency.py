@@ -4,13 +4,12 @@ Usage: python bench/latency.py [--model NAME]   (needs build/word_times.json, fr
 """
 
 import argparse
-import difflib
 import json
 
 import anyio
 import numpy as np
-from accuracy import bare
 from corpus import ROOT, clips, cpu_name
+from support.scoring import Timed, word_delays
 
 import earful
 from earful.native.arrays import Floats
@@ -21,7 +20,6 @@ from earful.stages.context import Context, Inbox, Outbox
 from earful.stages.messages import Boundary
 
 PIECE = 320
-Timed = list[tuple[float, earful.Event]]
 
 
 async def speak(recognizer: earful.Recognizer, audio: Floats) -> tuple[Timed, list[float]]:
@@ -45,22 +43,6 @@ async def speak(recognizer: earful.Recognizer, audio: Floats) -> tuple[Timed, li
     stream = recognizer.stream(stages=(*STAGES[:-1], note_timeouts, STAGES[-1]))
     await drive(stream, feed, lambda event: events.append((anyio.current_time() - start, event)))
     return events, timeouts
-
-
-def word_delays(events: Timed, truth: list[tuple[str, float, float]]) -> tuple[list[float], list[float]]:
-    """From each word's end to its first showing, spelt right and in its place, and to its being appended."""
-    said, appended = [bare(word) for word, _, _ in truth], ""
-    shown: dict[int, float] = {}
-    settled: dict[int, float] = {}
-    for moment, event in events:
-        if isinstance(event, earful.Partial):
-            appended += f" {event.append}"
-            for text, delays in ((f"{appended} {event.tentative}", shown), (appended, settled)):
-                heard = [word for word, (_, start, _) in zip(said, truth, strict=True) if start < moment]
-                for block in difflib.SequenceMatcher(None, heard, bare(text).split(), False).get_matching_blocks():
-                    for index in range(block.a, block.a + block.size):
-                        delays.setdefault(index, moment - truth[index][2])
-    return list(shown.values()), list(settled.values())
 
 
 async def main(model: str) -> None:

@@ -17,11 +17,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from corpus import Clip, clips, cpu_name, word_error_rate
-from peers_report import RESULTS, Result, Run, report
-from peers_score import TAIL, error_rate, final_delays, first_showings, word_times, write_script
-from peers_systems import SYSTEMS
-from peers_weights import FOLDER, weights
+from support.peers.report import RESULTS, Result, Run, report
+from support.peers.score import TAIL, error_rate, final_delays, first_showings, word_times, write_script
+from support.peers.systems import SYSTEMS
+from support.peers.weights import FOLDER, weights
 
 SEED = 0
 CROWDS = (2, 4, 8, 16)
@@ -63,8 +64,9 @@ def measure(result: Result, paths: list[str], sample: Sample, threads: int, crow
         result.crowds[count] = min(statistics.median(delays), 1e3)
         return result.crowds[count] <= TAIL
 
-    command = [sys.executable, str(Path(__file__).with_name("peers_worker.py")), str(theirs.fileno())]
+    command = [sys.executable, "-m", "support.peers.worker", str(theirs.fileno())]
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "HF_HUB_OFFLINE": "1"}
+    environment["PYTHONPATH"] = str(Path(__file__).parent)
     with (FOLDER / f"{result.name}.log").open("w") as log:
         start = time.perf_counter()
         worker = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=environment, stdout=log, stderr=log)
@@ -104,7 +106,10 @@ def main() -> None:
     parser.add_argument("--live", type=int, default=5, help="clips to speak as one live stream")
     parser.add_argument("--crowds", type=int, nargs="*", default=CROWDS, help="counts of streams to try, rising")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--saved", action="store_true", help="run nothing: report the last run again")
     arguments = parser.parse_args()
+    if arguments.saved:
+        return report(msgspec.json.decode(RESULTS.read_bytes(), type=Run), FOLDER / "peers.svg")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     FOLDER.mkdir(parents=True, exist_ok=True)
     sample = choose(arguments.files, arguments.live)

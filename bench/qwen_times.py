@@ -8,38 +8,19 @@ That cannot show a cut through a word, so --cuts also runs Granite itself with Q
 import argparse
 import difflib
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import anyio
 import numpy as np
 from corpus import clips
-from qwen_checkpoints import write_random
-from qwen_reference import mels_of
+from support.checkpoints.qwen import write_random
+from support.scripted_qwen import hear, scripted
 
-from earful.native.arrays import Floats
-from earful.native.mels import WHISPER_SILENCE
-from earful.native.model import Step
-from earful.native.qwen.model import Qwen, Speech
-from earful.native.spacing import join_text
-from earful.native.transformer.greedy import Generation
+from earful.native.qwen.model import Qwen
 from earful.native.vocabulary import letters
-from earful.pipeline.files import FILE_DEFAULTS
-from earful.pipeline.service import Service, open_service
-from earful.pipeline.stream import drive
-from earful.stages.context import Pace
+from earful.pipeline.service import open_service
 from earful.stages.events import Event, Final, Partial, Word
-from earful.stages.options import parse_options
-
-
-async def hear(service: Service, audio: Floats, pace: Pace = "file", **options: Any) -> list[Event]:
-    events: list[Event] = []
-    stream = service.stream(parse_options(FILE_DEFAULTS | options), pace)
-    await drive(stream, lambda stream: stream.send(audio), events.append)
-    return events
 
 
 def words_in(events: list[Event], kind: type[Final | Partial] = Final) -> list[Word]:
@@ -53,37 +34,6 @@ def compare(truth: list[Word], found: list[Word]) -> str:
     median, most = np.percentile(errors, [50, 95])
     counts = f"of {len(truth)} words, {len(truth) - len(errors)} missing and {len(found) - len(errors)} extra"
     return f"{counts}; starts are off by {median:.2f} s (95%: {most:.2f} s)"
-
-
-@contextmanager
-def scripted(model: Qwen, audio: Floats, truth: Sequence[Word]) -> Iterator[None]:
-    """The model writes the header, and the words of `truth` that lie in its audio. A word that is cut off is wrong."""
-    mels, vocabulary, scripts, begin = mels_of(audio), model.vocabulary, {}, model._begin
-    marks = mels[:, ::16].copy()
-
-    def begin_script(speech: Speech, step: Step, rows: Floats) -> Generation:
-        loudest = int(speech.mels.sum(1).argmax())
-        offset = np.abs(marks - speech.mels[loudest, ::16]).sum(1).argmin() - loudest
-        sound = np.flatnonzero(speech.mels[: speech.heard].max(1) > WHISPER_SILENCE + 0.1)  # not the padding
-        start, end = (offset + sound[[0, -1]] + (-0.25, 0.75)) / 100
-        generation = begin(speech, step, rows)
-        heard = [word for word in truth if start <= (word.start + word.end) / 2 <= end]
-        text = join_text("oops" if step.state and word.end > end else word.text for word in heard)
-        if generation.prefix:
-            ending = vocabulary.text(generation.prefix)[-30:]
-            text = text[text.rindex(ending) + len(ending) :]
-        header = [*vocabulary.tokens(f"language {'English' if heard else None}"), vocabulary.token("<asr_text>")]
-        given = model._forced_header(speech, step.choices)
-        assert given or not generation.prefix
-        scripts[generation] = [*([] if given else header), *vocabulary.tokens(text), vocabulary.blank]
-        generation.similar = scripts[generation]  # only to be quick
-        return generation
-
-    def choose(generation: Generation, *best: Any) -> tuple[int, float]:
-        return scripts[generation][len(generation.tokens)], 1
-
-    with patch.object(model, "_begin", begin_script), patch.object(model.greedy, "_choose", choose):
-        yield
 
 
 async def main(with_cuts: bool) -> None:

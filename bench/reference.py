@@ -1,32 +1,42 @@
-"""What transformers gives in float32, for the other benchmarks to compare with. Needs the `reference` extra.
+"""What transformers gives, greedily and in float32, for the other benchmarks to compare with.
 
-python bench/reference.py transcripts   writes build/reference.json
-python bench/reference.py times         writes build/word_times.json, by forced alignment with wav2vec 2.0
+python bench/reference.py transcripts [SET...] [--model whisper-small] [--every N]   adds to build/MODEL-reference.json
+python bench/reference.py times     writes build/word_times.json, by forced alignment with wav2vec 2.0
+
+Needs the `reference` extra.
 """
 
+import argparse
 import json
-import sys
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-from corpus import ROOT, SENTENCE_SETS, clips
-from torch_reference import load_reference, torch, transformers
+from corpus import SENTENCE_SETS, Clip, clips
+from support.scoring import WORD_TIMES, Times, reference_file, saved
+from support.torch_reference import load_reference, torch, transformers
 
 from earful.native.arrays import Floats
+from earful.native.listings import MODELS
 
 ALIGNER = "facebook/wav2vec2-base-960h"
 ALIGNER_FRAME = 0.02
-WORD_TIMES = ROOT / "build/word_times.json"
 
 
-def transcripts() -> dict[str, str]:
-    processor, model = load_reference()
-    texts = {}
-    for clip in clips(*SENTENCE_SETS):
-        tokens = model.generate(**processor(clip.audio(), sampling_rate=16_000))
-        texts[clip.path] = processor.batch_decode(tokens, skip_special_tokens=True)[0]
-    return texts
+def transcripts(name: str, some: list[Clip]) -> Iterator[tuple[str, str]]:
+    if name == "granite":
+        processor, model = load_reference()
+    else:
+        listing = MODELS[name]
+        source, pin = listing.repository, {"revision": listing.revision}
+        processor = transformers.WhisperProcessor.from_pretrained(source, **pin)
+        model = transformers.WhisperForConditionalGeneration.from_pretrained(source, dtype=torch.float32, **pin).eval()
+    for clip in some:
+        if name == "granite":
+            tokens = model.generate(**processor(clip.audio(), sampling_rate=16_000))
+        else:
+            inputs = processor(clip.audio(), sampling_rate=16_000, return_tensors="pt", return_attention_mask=True)
+            tokens = model.generate(**inputs, language=clip.language, task="transcribe", num_beams=1)
+        yield clip.path, processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
 
 
 def force_align(scores: Floats, tokens: list[int]) -> list[int]:
@@ -46,11 +56,11 @@ def force_align(scores: Floats, tokens: list[int]) -> list[int]:
     return path[::-1]
 
 
-def times() -> dict[str, list[tuple[str, float, float]]]:
+def times() -> dict[str, Times]:
     """A word runs from its first letter to the word separator after it. Every fifth clip of `read`."""
     processor = transformers.AutoProcessor.from_pretrained(ALIGNER)
     model = transformers.AutoModelForCTC.from_pretrained(ALIGNER).eval()
-    result: dict[str, list[tuple[str, float, float]]] = {}
+    result: dict[str, Times] = {}
     for clip in clips("read")[::5]:
         words = (clip.text or "").split()
         with torch.no_grad():
@@ -65,11 +75,24 @@ def times() -> dict[str, list[tuple[str, float, float]]]:
     return result
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("job", choices=["transcripts", "times"])
+    parser.add_argument("sets", nargs="*", default=SENTENCE_SETS)
+    whispers = [name for name in MODELS if name.startswith("whisper")]
+    parser.add_argument("--model", choices=["granite", *whispers], default="granite")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth clip")
+    arguments = parser.parse_intermixed_args()
+    WORD_TIMES.parent.mkdir(exist_ok=True)
+    if arguments.job == "times":
+        WORD_TIMES.write_text(json.dumps(times(), indent=0))
+        return
+    texts = saved(output := reference_file(arguments.model))
+    wanted = [clip for name in arguments.sets for clip in clips(name)[:: arguments.every] if clip.path not in texts]
+    for path, text in transcripts(arguments.model, wanted):
+        texts[path] = text
+        output.write_text(json.dumps(texts, indent=0))  # so that a run which is stopped loses nothing
+
+
 if __name__ == "__main__":
-    jobs: dict[str, tuple[Any, Path]] = {
-        "transcripts": (transcripts, ROOT / "build/reference.json"),
-        "times": (times, WORD_TIMES),
-    }
-    job, output = jobs[sys.argv[1]]
-    output.parent.mkdir(exist_ok=True)
-    output.write_text(json.dumps(job(), indent=0))
+    main()

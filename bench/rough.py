@@ -33,7 +33,7 @@ from earful.stages.options import StreamOptions
 
 @functools.cache
 def _transformers() -> tuple[Any, Any]:
-    from torch_reference import load_reference
+    from support.torch_reference import load_reference
 
     return load_reference()
 

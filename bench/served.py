@@ -14,11 +14,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
-
-from earful.stages.media import Media
+from support.audio import read_audio, to_pcm
 
 BYTES_A_SECOND = 32_000
 
@@ -73,17 +71,13 @@ def read_speech(count: int = 60, longest: float = 30) -> list[bytes]:
 
     clips = [clip for clip in corpus.clips("read") if clip.seconds <= longest]
     chosen = random.Random(0).sample(clips, min(count, len(clips)))
-    return [(clip.audio().clip(-1, 1) * 32767).astype(np.int16).tobytes() for clip in chosen]
+    return [to_pcm(clip.audio()) for clip in chosen]
 
 
 def read_clips(paths: Iterable[Path]) -> list[bytes]:
     """Audio files, or folders of WAV files, as 16 kHz s16le."""
-    clips = []
-    for clip in (found for path in paths for found in (sorted(path.glob("*.wav")) if path.is_dir() else [path])):
-        with clip.open("rb") as file:
-            samples = np.concatenate(list(Media(file).blocks(1 << 20)))
-        clips.append((samples.clip(-1, 1) * 32767).astype(np.int16).tobytes())
-    return clips
+    files = (found for path in paths for found in (sorted(path.glob("*.wav")) if path.is_dir() else [path]))
+    return [to_pcm(read_audio(file)) for file in files]
 
 
 def silence(seconds: float) -> bytes:

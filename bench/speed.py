@@ -5,16 +5,13 @@ Usage: python bench/speed.py [--peer Q8_0.gguf] [--model NAME] [KERNELS...]
 
 import argparse
 import os
-import pickle
 import statistics
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import anyio
 import numpy as np
 from corpus import Clip, clips, cpu_name
+from support.peers.engines import time_engine, transcribe_cpp
 
 from earful.native import kernels
 from earful.native.model import SAMPLE_RATE, Model, Step, complete
@@ -26,9 +23,7 @@ THREADS = 2
 
 def peer_seconds(path: str, some: list[Clip]) -> float:
     """Given decoded samples, where ours also reads the files."""
-    job = pickle.dumps((path, THREADS, [clip.audio() for clip in some]))
-    command = [sys.executable, str(Path(__file__).with_name("peer.py"))]
-    return float(subprocess.run(command, input=job, capture_output=True, check=True).stdout)
+    return time_engine(transcribe_cpp, path, THREADS, [clip.audio() for clip in some])[0]
 
 
 def pass_milliseconds(model: Model, seconds: float) -> float:

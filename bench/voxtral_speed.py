@@ -22,7 +22,7 @@ from unittest import mock
 
 import cffi
 import numpy as np
-from voxtral_checkpoints import SIZES, kept
+from support.checkpoints.voxtral import SIZES, kept
 
 from earful.native import catalog, kernels, modelfile, voxtral
 from earful.native.arrays import Array, page_aligned

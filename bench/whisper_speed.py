@@ -5,14 +5,13 @@ A folder is for faster-whisper, and a file for whisper.cpp. They get decoded sam
 """
 
 import argparse
-import pickle
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import anyio
 from corpus import Clip, clips, cpu_name, word_error_rate
+from support.peers.engines import faster_whisper, time_engine, whisper_cpp
 
 from earful.pipeline.files import transcribe_file
 from earful.pipeline.service import open_service
@@ -21,10 +20,8 @@ THREADS = 2
 
 
 def peer(python: str, weights: str, some: list[Clip]) -> tuple[float, list[str]]:
-    job = pickle.dumps((weights, THREADS, [clip.audio() for clip in some]))
-    command = [python, str(Path(__file__).with_name("whisper_peer.py"))]
-    seconds, texts = pickle.loads(subprocess.run(command, input=job, capture_output=True, check=True).stdout)
-    return seconds, texts
+    engine = faster_whisper if Path(weights).is_dir() else whisper_cpp
+    return time_engine(engine, weights, THREADS, [clip.audio() for clip in some], python)
 
 
 async def ours(model: str, some: list[Clip]) -> tuple[float, list[str]]:

@@ -51,7 +51,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def qwen_checkpoint(tmp_path_factory):
-    from qwen_checkpoints import write_random
+    from support.checkpoints.qwen import write_random
 
     write_random(folder := tmp_path_factory.mktemp("qwen"))
     return folder

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from streams import check_promises
-from voxtral_checkpoints import END, PAD, WORD, write_settings
+from support.checkpoints.voxtral import END, PAD, WORD, write_settings
 
 from earful.native.vocabulary import ByteVocabulary, letters
 from earful.native.voxtral.tekken import tokenizer

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from gpu_agreement import compare, live, scored, whole
+from support.agreement import compare, live, scored, whole
 from test_stock_layers import DEVICE, operation
 from test_transducer_reference import checkpoint, talk
 

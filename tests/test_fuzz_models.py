@@ -7,10 +7,10 @@ from random import Random
 
 import numpy as np
 import pytest
-import qwen_checkpoints
-import voxtral_checkpoints
-import whisper_checkpoints
 from mutants import ROUNDS, mutate, scramble
+from support.checkpoints import qwen as qwen_checkpoints
+from support.checkpoints import voxtral as voxtral_checkpoints
+from support.checkpoints import whisper as whisper_checkpoints
 from test_transducer_reference import checkpoint
 
 import earful

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from compare import compare
 from speech import FOX, TRAIN, join
-from torch_reference import load_reference
+from support.references.granite import compare
+from support.torch_reference import load_reference
 
 from earful.native import catalog, kernels
 from earful.native.model import Step, complete

@@ -10,10 +10,10 @@ import speech
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from qwen_reference import mels_of
-from qwen_times import hear, scripted
 from serving import EARFUL, serve
 from streams import finals, run, run_in_lockstep, text_of
+from support.references.qwen import mels_of
+from support.scripted_qwen import hear, scripted
 
 import earful
 from earful.native.model import Choices, Step, complete

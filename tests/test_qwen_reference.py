@@ -7,10 +7,11 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import speech
-from qwen_checkpoints import SIZES, describe
-from qwen_reference import Reference, answers, comparable, encode, live, load_as, mels_of, relative_error
-from random_weights import torch, transformers
 from safetensors.torch import load_file, save_file
+from support.checkpoints.qwen import SIZES, describe
+from support.references.common import relative_error
+from support.references.qwen import Reference, answers, comparable, encode, live, load_as, mels_of
+from support.torch_reference import torch, transformers
 
 import earful
 from earful.native import catalog, kernels, qwen

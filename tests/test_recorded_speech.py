@@ -1,9 +1,9 @@
 """Real voices, where the corpus is present. bench/accuracy.py runs all of it."""
 
 import pytest
-from accuracy import revisions
 from corpus import FOLDER, clips, normalise, word_error_rate
 from streams import run, run_in_lockstep, text_of
+from support.scoring import revisions
 
 pytestmark = pytest.mark.skipif(not (FOLDER / "manifest.jsonl").exists(), reason="no recorded speech")
 

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import voxtral_checkpoints
 from serving import eventually
+from support.checkpoints import voxtral as voxtral_checkpoints
 
 import earful
 from earful.native import catalog

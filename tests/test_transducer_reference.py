@@ -9,9 +9,10 @@ import speech
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
+from support.checkpoints.transducer import write_random
+from support.references.common import relative_error
+from support.references.transducer import load_as, load_theirs, ours, shared_tokens, theirs, whole_chunks
 from toy_transducers import cached
-from transducer_checkpoints import write_random
-from transducer_reference import load_as, load_theirs, ours, relative_error, shared_tokens, theirs, whole_chunks
 
 import earful
 from earful.native import catalog, kernels

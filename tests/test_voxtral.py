@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import speech
 import toy_voxtral
-import voxtral_checkpoints
 from serving import converse, next_event, pieces, serve
 from streams import check_promises, finals, run, run_in_lockstep, text_of
+from support.checkpoints import voxtral as voxtral_checkpoints
 from toy_voxtral import WORD_SECONDS, say
 from websockets.asyncio.client import connect
 

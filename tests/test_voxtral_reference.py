@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import speech
 from msgspec.structs import replace
-from random_weights import torch, transformers
-from voxtral_checkpoints import describe, safetensors_header, shapes, write_random
-from voxtral_reference import Reference, choices_for, error, load, mels_of, our_outputs, tokens_of
+from support.checkpoints.voxtral import describe, safetensors_header, shapes, write_random
+from support.references.common import relative_error
+from support.references.voxtral import Reference, choices_for, load, mels_of, our_outputs, tokens_of
+from support.torch_reference import torch, transformers
 
 from earful.native import catalog, graph, kernels
 from earful.native.errors import DeviceMemoryError
@@ -74,7 +75,7 @@ def test_embeddings_logits_and_tokens(exact, reference, delay, live):
             assert row[-1] - row[-2] < NEAR
             break
     ours, theirs = our_outputs(exact, audio, tokens, delay), reference.outputs(audio, tokens, delay)
-    assert error(ours.audio, theirs.audio) < 0.003 and error(ours.logits, theirs.logits) < 0.003
+    assert relative_error(ours.audio, theirs.audio) < 0.003 and relative_error(ours.logits, theirs.logits) < 0.003
 
 
 def test_six_times_round_the_rings_with_no_new_graph(exact, reference, monkeypatch):
@@ -176,7 +177,7 @@ def test_each_format_stays_near_the_reference(folder, exact, reference, decoder,
     audio = babble(2)
     tokens = tokens_of(exact, audio)
     ours = our_outputs(load(folder, kernels.choose().precision, decoder), audio, tokens)
-    assert error(ours.logits, reference.outputs(audio, tokens).logits) < most
+    assert relative_error(ours.logits, reference.outputs(audio, tokens).logits) < most
 
 
 @pytest.mark.parametrize("original", [True, False])

@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 import pytest
-import whisper_checkpoints
 from speech import FOX, RATE, TRAIN, join
-from torch_reference import torch, transformers
+from support.checkpoints import whisper as whisper_checkpoints
+from support.torch_reference import torch, transformers
 
 from earful.native import catalog
 from earful.native.errors import ModelError

@@ -3,7 +3,7 @@
 import json
 
 import tokenizers
-from torch_reference import torch, transformers
+from support.torch_reference import torch, transformers
 
 
 def save(folder):

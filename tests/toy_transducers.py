@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import speech
-import transducer_checkpoints
 from filelock import FileLock
-from transducer_checkpoints import build, torch
+from support.checkpoints import transducer as transducer_checkpoints
+from support.checkpoints.transducer import build
+from support.torch_reference import torch
 
 from earful.native.catalog import cache_folder
 

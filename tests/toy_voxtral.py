@@ -7,7 +7,17 @@ word's tokens. Two attention heads for each delay look back that far, and the de
 from itertools import pairwise
 
 import numpy as np
-from voxtral_checkpoints import EMBEDDING, END, PAD, SIZES, WORD, describe, shapes, write_settings, write_weights
+from support.checkpoints.voxtral import (
+    EMBEDDING,
+    END,
+    PAD,
+    SIZES,
+    WORD,
+    describe,
+    shapes,
+    write_settings,
+    write_weights,
+)
 
 from earful.native.mels import slaney_filters
 

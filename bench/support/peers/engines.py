@@ -1,12 +1,17 @@
-"""Times one peer for bench/whisper_speed.py. It runs in the peers' own environment, which lacks Earful."""
+"""Other programs' file engines. Each is timed in a process of its own, since some bring their own ggml."""
 
 import importlib
 import pickle
+import subprocess
 import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
+
+
+def transcribe_cpp(path: str, threads: int) -> Callable[[Any], str]:
+    session = importlib.import_module("transcribe_cpp").Model(path, backend="cpu").session(n_threads=threads)
+    return lambda samples: session.run(samples).text
 
 
 def faster_whisper(path: str, threads: int) -> Callable[[Any], str]:
@@ -23,9 +28,22 @@ def whisper_cpp(path: str, threads: int) -> Callable[[Any], str]:
     return lambda samples: " ".join(segment.text for segment in model.transcribe(samples))
 
 
+def time_engine(
+    engine: Callable[[str, int], Callable[[Any], str]],
+    path: str,
+    threads: int,
+    clips: Sequence[Any],
+    python: str = sys.executable,
+) -> tuple[float, list[str]]:
+    """The seconds for all the decoded clips, after one to warm up, and their texts. `python` need not have Earful."""
+    job = pickle.dumps((engine.__name__, path, threads, clips))
+    seconds, texts = pickle.loads(subprocess.run([python, __file__], input=job, capture_output=True, check=True).stdout)
+    return seconds, texts
+
+
 if __name__ == "__main__":
-    path, threads, clips = pickle.load(sys.stdin.buffer)
-    transcribe = (faster_whisper if Path(path).is_dir() else whisper_cpp)(path, threads)
+    name, path, threads, clips = pickle.load(sys.stdin.buffer)
+    transcribe = globals()[name](path, threads)
     transcribe(clips[0])
     start = time.perf_counter()
     texts = [transcribe(samples) for samples in clips]

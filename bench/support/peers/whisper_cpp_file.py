@@ -1,11 +1,7 @@
-"""Writes a converted copy of a Whisper checkpoint for whisper.cpp, in Q8_0, for bench/whisper_speed.py.
-
-Usage: python bench/whisper_cpp_file.py CHECKPOINT_FOLDER OUT.bin
-"""
+"""Writes a Whisper checkpoint as a Q8_0 file for whisper.cpp."""
 
 import json
 import struct
-import sys
 from pathlib import Path
 
 import gguf
@@ -43,7 +39,7 @@ def integers(*values: int) -> bytes:
     return struct.pack(f"<{len(values)}i", *values)
 
 
-def main(folder: Path, output: Path) -> None:
+def write(folder: Path, output: Path) -> None:
     config = json.loads((folder / "config.json").read_text())
     filters, count = whisper_mels(config["num_mel_bins"]).filters, config["eos_token_id"]
     vocabulary, kinds = ByteVocabulary((folder / "tokenizer.json").read_text(), count), gguf.GGMLQuantizationType
@@ -59,7 +55,3 @@ def main(folder: Path, output: Path) -> None:
             shape = (*tensor.shape, 1) if "conv" in name and tensor.ndim == 1 else tensor.shape
             file.write(integers(len(shape), len(name), kind, *shape[::-1]) + name.encode())
             file.write(gguf.quantize(tensor.astype(np.float32), kind).tobytes())
-
-
-if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))

@@ -1,15 +1,13 @@
-"""Random Qwen3-ASR checkpoints, written by transformers in the published layout. Needs the `reference` extra.
+"""Random Qwen3-ASR checkpoints, written by transformers in the published layout. Needs the `reference` extra."""
 
-Usage: python bench/qwen_checkpoints.py small|0.6b|1.7b
-"""
-
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from corpus import ROOT
-from random_weights import byte_tokenizer, random_model, torch, transformers
+
+from support.checkpoints.parts import byte_tokenizer, random_model
+from support.torch_reference import torch, transformers
 
 AUDIO_TOKENS = {
     "audio_bos_token": "<|audio_start|>",
@@ -82,9 +80,3 @@ def full_size(size: str) -> Path:
     if not (folder / "processor_config.json").exists():
         write_random(folder, size)
     return folder
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", choices=SIZES)
-    print(full_size(parser.parse_args().size))

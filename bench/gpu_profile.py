@@ -1,6 +1,6 @@
 """Where a conformer's time goes on a GPU: whole turns, and live steps for several numbers of streams.
 
-Usage: python bench/device_profile.py granite|parakeet|nemotron [--precision q8_0] [--kernels]
+Usage: python bench/gpu_profile.py granite|parakeet|nemotron [--precision q8_0] [--kernels]
 
 Times run from features to tokens, in the host's memory. "device" is the part spent running graphs.
 --kernels also lists the costliest CUDA kernels, through torch's profiler, and the costliest Python functions.
@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, get_args
 
-from gpu_common import chosen_model, cut, features, parser, speech, the_card
+from support.gpu import chosen_model, cut, features, parser, speech, the_card
 
 from earful.native import catalog, kernels
 from earful.native.arrays import Floats

@@ -1,6 +1,6 @@
 """Times the live steps of a 20 s turn on full-size random Qwen3-ASR weights, and the pass that makes its final.
 
-Usage: python bench/qwen.py [0.6b|1.7b][:FORMAT] [--step 2] [--revised 5]
+Usage: python bench/qwen_speed.py [0.6b|1.7b][:FORMAT] [--step 2] [--revised 5]
 A random model never ends its text. So all the work is done, but each token is then replaced by one from a script:
 the header, four tokens a second, and the end. The last few tokens of each step turn out wrong in the next.
 """
@@ -11,7 +11,8 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from corpus import ROOT, cpu_name
+from corpus import cpu_name
+from support.checkpoints.qwen import full_size
 
 from earful.native import catalog
 from earful.native.model import Step, complete
@@ -64,9 +65,7 @@ if __name__ == "__main__":
     parser.add_argument("--revised", type=int, default=5, help="tokens at the end of each step")
     parser.add_argument("--turns", type=int, default=1)
     arguments = parser.parse_args()
-    size = arguments.size.partition(":")[0]
-    if not (ROOT / f"build/checkpoints/qwen3-asr-{size}").exists():
-        parser.error(f"first run: python bench/qwen_checkpoints.py {size}")
-    loaded = catalog.load(str(ROOT / f"build/checkpoints/qwen3-asr-{arguments.size}"))
+    size, colon, decoder = arguments.size.partition(":")
+    loaded = catalog.load(f"{full_size(size)}{colon}{decoder}")
     assert isinstance(loaded, Qwen)
     measure(loaded, arguments.step, arguments.revised, arguments.turns)

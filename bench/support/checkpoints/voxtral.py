@@ -1,9 +1,5 @@
-"""Random Voxtral Realtime checkpoints in the published layout, made one tensor at a time and without torch.
+"""Random Voxtral Realtime checkpoints in the published layout, made one tensor at a time and without torch."""
 
-Usage: python bench/voxtral_checkpoints.py small|wide|4b
-"""
-
-import argparse
 import base64
 import itertools
 import json
@@ -163,9 +159,3 @@ def write_random(folder: Path, size: str = "small") -> Path:
 def kept(size: str) -> Path:
     folder = ROOT / "build/checkpoints" / f"voxtral-{size}"
     return folder if (folder / "processor_config.json").exists() else write_random(folder, size)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", choices=SIZES)
-    print(kept(parser.parse_args().size))

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
-import whisper_peer
+from support.peers import engines
 
 RATE = 16_000
 
@@ -75,12 +75,11 @@ async def earful(setup: Setup) -> Loaded:
 
 
 async def transcribe_cpp(setup: Setup) -> Loaded:
-    session = import_module("transcribe_cpp").Model(setup.weights[0], backend="cpu").session(n_threads=setup.threads)
-    return _files_only(lambda samples: session.run(samples).text)
+    return _files_only(engines.transcribe_cpp(setup.weights[0], setup.threads))
 
 
 async def transformers(setup: Setup) -> Loaded:
-    processor, model = import_module("torch_reference").load_reference(setup.weights[0])
+    processor, model = import_module("support.torch_reference").load_reference(setup.weights[0])
 
     def run(samples: Any) -> str:
         with import_module("torch").inference_mode():
@@ -91,11 +90,11 @@ async def transformers(setup: Setup) -> Loaded:
 
 
 async def faster_whisper(setup: Setup) -> Loaded:
-    return _files_only(whisper_peer.faster_whisper(setup.weights[0], setup.threads))
+    return _files_only(engines.faster_whisper(setup.weights[0], setup.threads))
 
 
 async def whisper_cpp(setup: Setup) -> Loaded:
-    return _files_only(whisper_peer.whisper_cpp(setup.weights[0], setup.threads))
+    return _files_only(engines.whisper_cpp(setup.weights[0], setup.threads))
 
 
 async def whisperlivekit(setup: Setup) -> Loaded:

@@ -1,19 +1,16 @@
-"""The table and the plot of a run of bench/peers.py.
-
-Usage: python bench/peers_report.py OUT.svg   (again, from the saved results)
-"""
+"""The table and the plot of a run of bench/peers.py."""
 
 import statistics
-import sys
 from importlib import import_module
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from corpus import Clip, normalise
-from peers_systems import SYSTEMS
-from peers_weights import FOLDER
-from peers_worker import Shown
+
+from support.peers.systems import SYSTEMS
+from support.peers.weights import FOLDER
+from support.peers.worker import Shown
 
 RESULTS = FOLDER / "results.json"
 HEADINGS = (
@@ -115,7 +112,3 @@ def report(run: Run, path: Path) -> None:
         if result.failure:
             print(f"{result.name} could not finish: {result.failure}")
     plot(run, path)
-
-
-if __name__ == "__main__":
-    report(msgspec.json.decode(RESULTS.read_bytes(), type=Run), Path(sys.argv[1]))

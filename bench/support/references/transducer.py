@@ -1,10 +1,5 @@
-"""Compares a transducer with transformers: features, encoder output and tokens, whole and chunk by chunk.
+"""The transducers beside transformers: features, encoder output and tokens, whole and chunk by chunk."""
 
-Usage: python bench/transducer_reference.py parakeet|nemotron|nemotron-en
-Parakeet has its published weights, and Nemotron full-size random ones. Needs the `reference` extra.
-"""
-
-import argparse
 import difflib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,22 +7,21 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from corpus import ROOT
-from huggingface_hub import snapshot_download
-from transducer_checkpoints import CLASSES, timed_tokens, torch, transformers, write_random
 
 from earful.native import kernels, transducer
 from earful.native.arrays import Floats
 from earful.native.checkpoint import Checkpoint
 from earful.native.cpu import thread_count
 from earful.native.graph import Runtime, Segment
-from earful.native.listings import MODELS
 from earful.native.model import Choices, Step, complete
 from earful.native.modelfile import Header, ModelFile
 from earful.native.transducer.nemotron import Nemotron
 from earful.native.transducer.parakeet import Parakeet
 from earful.pipeline.sample import sample_audio
-from earful.stages.frontend import MelStream
+from support.audio import whole_mels
+from support.checkpoints.transducer import CLASSES, full_size, timed_tokens
+from support.references.common import aligned, relative_error
+from support.torch_reference import torch, transformers
 
 Transducer = Nemotron | Parakeet
 
@@ -44,15 +38,8 @@ def load_as(folder: Path, name: str) -> Transducer:
     chosen = kernels.Kernels("ggml", "f32", kernels.choose().operations) if name == "float" else found[name]
     config, tensors = transducer.convert(Checkpoint(folder), chosen.precision)
     header = Header("", chosen.precision, msgspec.json.encode(config).decode(), (folder / "tokenizer.json").read_text())
-    weights = {key: _aligned(tensor) for key, tensor in tensors}
+    weights = aligned(tensors)
     return transducer.load(ModelFile(header, weights), Runtime(chosen, thread_count(None), weights))
-
-
-def _aligned(tensor: Any) -> Any:
-    memory = np.empty(tensor.nbytes + 64, np.uint8)
-    place = memory[-memory.ctypes.data % 64 :][: tensor.nbytes].view(tensor.dtype).reshape(tensor.shape)
-    place[...] = tensor
-    return place
 
 
 def load_theirs(kind: str, folder: Path) -> tuple[Any, Any]:
@@ -87,9 +74,7 @@ def theirs(reference: tuple[Any, Any], audio: Floats, choices: Choices, streamed
 
 def ours(model: Transducer, audio: Floats, choices: Choices, chunks_per_step: int = 0) -> Result:
     """In one pass, or else live with so many chunks to a step."""
-    stream = MelStream(model.mel, 0)
-    parts = [stream.push(audio[:1001]), stream.push(audio[1001:]), stream.drain()]
-    mels = np.concatenate([part.values for part in parts])[: len(audio) // 160]
+    mels = whole_mels(model.mel, audio)
     if isinstance(model, Parakeet):
         features, _ = model.prepare(Step(mels))
         hidden = complete(model.encoder.run([features], [Segment(len(features) // 8)], projected=False))
@@ -103,25 +88,9 @@ def ours(model: Transducer, audio: Floats, choices: Choices, chunks_per_step: in
     return Result(mels, hidden, [token[:2] for output in outputs for token in output])
 
 
-def relative_error(found: Floats, expected: Floats) -> float:
-    """Against how much the expected rows differ from each other, so that a constant part cannot hide an error."""
-    assert found.shape == expected.shape, (found.shape, expected.shape)
-    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected - expected.mean(axis=0)))
-
-
 def shared_tokens(found: Result, expected: Result) -> float:
     first, second = ([token for token, _ in result.tokens] for result in (found, expected))
     return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio()
-
-
-def full_size(kind: str) -> Path:
-    listing, folder = MODELS[kind], ROOT / "build/checkpoints" / kind
-    if listing.files:
-        names = [file.name for file in listing.files] + ["generation_config.json", "tokenizer_config.json"]
-        return Path(snapshot_download(listing.repository, revision=listing.revision, allow_patterns=names))
-    if not (folder / "processor_config.json").exists():
-        write_random(kind, folder, sample_audio(), full=True)
-    return folder
 
 
 def report(kind: str, names: list[str]) -> Iterator[str]:
@@ -142,12 +111,3 @@ def report(kind: str, names: list[str]) -> Iterator[str]:
                     f" ({len({token for token, _ in wanted.tokens})} different)"
                     f"{', on the same frames' * (found.tokens == wanted.tokens)}"
                 )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=CLASSES)
-    parser.add_argument("--kernels", nargs="+", default=["float", kernels.choose().name])
-    arguments = parser.parse_args()
-    for line in report(arguments.kind, arguments.kernels):
-        print(line, flush=True)

@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import qwen_checkpoints
 import tokenizers
-import transducer_checkpoints
-from random_weights import byte_tokenizer, random_model
-from torch_reference import torch, transformers
 
 from earful.native.arrays import Floats
 from earful.native.model import SAMPLE_RATE
+from support.checkpoints import qwen as qwen_checkpoints
+from support.checkpoints import transducer as transducer_checkpoints
+from support.checkpoints.parts import byte_tokenizer, random_model
+from support.torch_reference import torch, transformers
 
 SPOKEN_FRAMES = 0.35  # of Granite's, 12.5 a second
 TOKENS_A_CLIP = 32  # 8 s of speech
@@ -92,7 +92,7 @@ def write_transducer(kind: str, folder: Path, small: bool, audio: Floats) -> Non
     # transformers pads a finished clip only if there is an end token, and can stay on one frame with a duration of 0.
     model.generation_config.eos_token_id = config.pad_token_id
     bias[config.pad_token_id] = bias[config.vocab_size : config.vocab_size + 1] = -100
-    transducer_checkpoints._balance_joint(
+    transducer_checkpoints.balance_joint(
         model, processor(audio[:, : 3 * SAMPLE_RATE // 2].ravel(), sampling_rate=SAMPLE_RATE)
     )
     model.bfloat16().save_pretrained(folder)

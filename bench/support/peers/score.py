@@ -6,21 +6,19 @@ from dataclasses import dataclass
 
 import jiwer
 import numpy as np
-from accuracy import bare
-from corpus import ROOT, Clip, normalise
-from latency import Timed, word_delays
-from peers_systems import RATE
-from peers_worker import Shown
+from corpus import Clip, normalise
 
 import earful
+from support.peers.systems import RATE
+from support.peers.worker import Shown
+from support.scoring import WORD_TIMES, Timed, Times, bare, word_delays
 
 PAUSE = 1.0  # after a sentence's last word; the next recording adds its own lead
 TAIL = 2.0  # after the last sentence's, so that a final which the stream's end forces counts as late
-Times = list[tuple[str, float, float]]
 
 
 def word_times() -> dict[str, Times]:
-    return dict(json.loads((ROOT / "build/word_times.json").read_text()))
+    return dict(json.loads(WORD_TIMES.read_text()))
 
 
 @dataclass(frozen=True)

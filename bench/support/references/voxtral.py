@@ -1,16 +1,10 @@
-"""Compares Voxtral Realtime with transformers, on a random checkpoint or on a folder. Needs the `reference` extra.
+"""Voxtral Realtime beside transformers: audio embeddings, logits and tokens, offline and live."""
 
-Usage: python bench/voxtral_reference.py small|wide|FOLDER [FORMAT ...]
-"""
-
-import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from random_weights import torch, transformers
-from voxtral_checkpoints import PAD, SIZES, START, kept
 
 from earful.native import kernels, voxtral
 from earful.native.arrays import Floats
@@ -21,9 +15,11 @@ from earful.native.model import Choices, Step, complete
 from earful.native.voxtral.config import DECODER_WINDOW, VERIFY_ROWS
 from earful.native.voxtral.model import Voxtral
 from earful.native.voxtral.weights import gains_for
-from earful.pipeline.sample import SAMPLE
+from earful.pipeline.sample import sample_audio
 from earful.stages.frontend import MelStream
-from earful.stages.media import Media
+from support.checkpoints.voxtral import PAD, START
+from support.references.common import aligned, relative_error
+from support.torch_reference import torch, transformers
 
 TOKEN, LEAD = 1280, 32
 
@@ -31,7 +27,7 @@ TOKEN, LEAD = 1280, 32
 def load(folder: Path, precision: Precision, decoder: Precision | None = None, window: int = DECODER_WINDOW) -> Voxtral:
     """In any precision, and without the cache."""
     config, tensors = voxtral.convert(Checkpoint(folder), precision, decoder or precision)
-    weights = {name: np.ascontiguousarray(tensor) for name, tensor in tensors}
+    weights = aligned(tensors)
     return Voxtral(config, voxtral.tokenizer(folder), Runtime(kernels.choose(), 1, weights), window)
 
 
@@ -70,8 +66,8 @@ class Reference:
             transformers.AutoConfig.from_pretrained(folder),
         )
         config.text_config.sliding_window = min(window, config.text_config.sliding_window)
-        self.model, report = kind.from_pretrained(folder, config=config, dtype=torch.float32, output_loading_info=True)
-        assert not any(report.values()), report
+        self.model, faults = kind.from_pretrained(folder, config=config, dtype=torch.float32, output_loading_info=True)
+        assert not any(faults.values()), faults
         self.extractor = transformers.VoxtralRealtimeFeatureExtractor()
 
     def features(self, audio: Floats, delay: int = 6) -> Any:
@@ -120,35 +116,19 @@ def our_outputs(model: Voxtral, audio: Floats, tokens: Sequence[int], delay: int
     return Outputs(np.concatenate(embeddings), np.concatenate(logits)[-len(tokens) :])
 
 
-def error(ours: Floats, theirs: Floats) -> float:
-    """Relative to how much the rows differ from each other, which a constant output would not match."""
-    return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - theirs.mean(0)))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoint")
-    parser.add_argument("formats", nargs="*", default=["q8_0", "q6_k", "q5_k", "q4_k", "q4_0"])
-    parser.add_argument("--seconds", type=int, default=6)
-    arguments = parser.parse_args()
-    folder = kept(arguments.checkpoint) if arguments.checkpoint in SIZES else Path(arguments.checkpoint)
-    with Path(SAMPLE).open("rb") as file:
-        audio = np.concatenate(list(Media(file).blocks(TOKEN)))[: arguments.seconds * 16_000 + 500]
+def report(folder: Path, formats: Sequence[str], seconds: int) -> Iterator[str]:
+    audio = sample_audio()[: seconds * 16_000 + 500]
     reference, own = Reference(folder), kernels.choose().precision
     tokens = reference.generate(audio)
     theirs = reference.outputs(audio, tokens)
-    print(f"transformers: {len(tokens)} tokens, {len(set(tokens))} different")
-    for precision, decoder in (("f32", "f32"), (own, own), *((own, each) for each in arguments.formats)):
+    yield (f"transformers: {len(tokens)} tokens, {len(set(tokens))} different")
+    for precision, decoder in (("f32", "f32"), (own, own), *((own, each) for each in formats)):
         model = load(folder, precision, cast(Precision, decoder))
         ours = our_outputs(model, audio, tokens)
         offline, live = (tokens_of(model, audio, piece=piece)[: len(tokens)] for piece in (None, 8))
-        print(
-            f"{decoder}: error of the audio embeddings {error(ours.audio, theirs.audio):.2%},"
-            f" of the logits {error(ours.logits, theirs.logits):.2%};"
+        yield (
+            f"{decoder}: error of the audio embeddings {relative_error(ours.audio, theirs.audio):.2%},"
+            f" of the logits {relative_error(ours.logits, theirs.logits):.2%};"
             f" same choice {np.mean(ours.logits.argmax(1) == tokens):.0%};"
             f" same tokens as transformers {offline == tokens}; live as offline {live == offline}"
         )
-
-
-if __name__ == "__main__":
-    main()

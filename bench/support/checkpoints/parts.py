@@ -1,6 +1,5 @@
 """Parts of a random language-model checkpoint. Needs the `reference` extra."""
 
-import importlib
 import itertools
 import string
 from collections.abc import Sequence
@@ -8,8 +7,7 @@ from typing import Any
 
 import tokenizers
 
-torch: Any = importlib.import_module("torch")
-transformers: Any = importlib.import_module("transformers")
+from support.torch_reference import torch
 
 
 def byte_tokenizer(size: int, controls: Sequence[str], words: Sequence[str] = ()) -> Any:

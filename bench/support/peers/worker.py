@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from peers_systems import RATE, SYSTEMS, Loaded, Setup, Show
+from support.peers.systems import RATE, SYSTEMS, Loaded, Setup, Show
 
 PIECE = 640  # bytes, 20 ms
 STAGGER = 1.0  # seconds over which a crowd's streams begin

@@ -1,6 +1,5 @@
 """Random transducer checkpoints, written by transformers in the published layout. Needs the `reference` extra."""
 
-import importlib
 import itertools
 import string
 from collections.abc import Sequence
@@ -8,9 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
+from corpus import ROOT
+from huggingface_hub import snapshot_download
 
-torch: Any = importlib.import_module("torch")
-transformers: Any = importlib.import_module("transformers")
+from earful.native.listings import MODELS
+from earful.pipeline.sample import sample_audio
+from support.torch_reference import torch, transformers
 
 CLASSES = {
     "parakeet": ("ParakeetTDTConfig", "ParakeetForTDT", "ParakeetProcessor"),
@@ -66,12 +68,12 @@ def write_random(kind: str, folder: Path, audio: Any, *, full: bool = False, **e
                 tensor.normal_(0, tensor[0].numel() ** -0.5 if dense else 1 if tensor.ndim > 1 else 0.1)
                 # At full strength, a deep random stack gives nearly the same output for every frame.
                 tensor *= 0.3 if full and name.endswith(("linear2.weight", "o_proj.weight", "conv2.weight")) else 1
-        _balance_joint(model, processor(audio, sampling_rate=16_000))
+        balance_joint(model, processor(audio, sampling_rate=16_000))
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
 
 
-def _balance_joint(model: Any, inputs: Any) -> None:
+def balance_joint(model: Any, inputs: Any) -> None:
     """Centres and scales what the joint network sees, then finds the blank's weight by bisection.
 
     Every logit scales with the joint's input, so that no loud frame draws all the tokens.
@@ -114,3 +116,14 @@ def timed_tokens(model: Any, generated: Any) -> list[tuple[int, int]]:
     durations = generated.durations[0]
     pairs = zip(generated.sequences[0].tolist(), (durations.cumsum(0) - durations).tolist(), strict=True)
     return [(token, frame) for token, frame in pairs if token != model.config.blank_token_id]
+
+
+def full_size(kind: str) -> Path:
+    """The published weights where there are any, and otherwise random ones."""
+    listing, folder = MODELS[kind], ROOT / "build/checkpoints" / kind
+    if listing.files:
+        names = [file.name for file in listing.files] + ["generation_config.json", "tokenizer_config.json"]
+        return Path(snapshot_download(listing.repository, revision=listing.revision, allow_patterns=names))
+    if not (folder / "processor_config.json").exists():
+        write_random(kind, folder, sample_audio(), full=True)
+    return folder

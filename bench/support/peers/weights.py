@@ -1,15 +1,15 @@
-"""Fetches and converts the weights for bench/peers.py, once, so that no peer has to download its own."""
+"""Fetches and converts the peers' weights, once, so that no peer has to download its own."""
 
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-import whisper_cpp_file
 from corpus import ROOT
 from huggingface_hub import snapshot_download
-from transducer_peer import write_peer_file
 
 from earful.native.listings import MODELS
+from support.peers import whisper_cpp_file
+from support.peers.transcribe_cpp_file import write_peer_file
 
 FOLDER = ROOT / "build/peers"
 BASE_EN = "openai/whisper-base.en", "911407f4214e0e1d82085af863093ec0b66f9cd6"
@@ -31,7 +31,9 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "base.en-ct2": lambda path: _write_ctranslate2("base.en", path),
     "tiny": lambda path: path.symlink_to(_published("whisper-tiny")),
     "tiny-ct2": lambda path: _write_ctranslate2("whisper-tiny", path),
-    "base.en.bin": lambda path: whisper_cpp_file.main(_published("base.en"), path),
+    "base.en.bin": lambda path: whisper_cpp_file.write(_published("base.en"), path),
+    "small-ct2": lambda path: _write_ctranslate2("whisper-small", path),
+    "small.bin": lambda path: whisper_cpp_file.write(_published("whisper-small"), path),
     "parakeet.gguf": lambda path: write_peer_file(_published("parakeet"), path),
 }
 
@@ -42,6 +44,7 @@ def weights(name: str) -> str:
         return name
     path = FOLDER / name
     if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
         unfinished = FOLDER / "unfinished"
         MAKERS[name](unfinished)
         unfinished.rename(path)

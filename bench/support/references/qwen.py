@@ -1,9 +1,5 @@
-"""Compares Qwen3-ASR with transformers: features, audio rows, logits and tokens, for a whole turn and live.
+"""Qwen3-ASR beside transformers: features, audio rows, logits and tokens, for a whole turn and live."""
 
-Usage: python bench/qwen_reference.py [FOLDER]     By default, full-size random weights. Needs the `reference` extra.
-"""
-
-import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +7,6 @@ from unittest.mock import patch
 
 import msgspec
 import numpy as np
-from decoder_formats import aligned
-from qwen_checkpoints import full_size
-from random_weights import torch, transformers
-from transducer_reference import relative_error
 
 from earful.native import kernels, qwen
 from earful.native.arrays import Floats
@@ -27,7 +19,9 @@ from earful.native.modelfile import Header, ModelFile
 from earful.native.qwen.model import Qwen
 from earful.native.transformer.greedy import Generation
 from earful.pipeline.sample import sample_audio
-from earful.stages.frontend import MelStream
+from support.audio import whole_mels
+from support.references.common import aligned, relative_error
+from support.torch_reference import torch, transformers
 
 
 class Answer(NamedTuple):
@@ -74,14 +68,12 @@ def load_as(folder: Path, name: str, decoder: kernels.Precision | None = None) -
     precision: kernels.Precision = "f32" if name == "float" else chosen.precision
     config, tensors = qwen.convert(Checkpoint(folder), precision, decoder or precision)
     header = Header("", precision, msgspec.json.encode(config).decode(), (folder / "tokenizer.json").read_text())
-    weights = {key: aligned(tensor) for key, tensor in tensors}
+    weights = aligned(tensors)
     return Qwen(ModelFile(header, weights), Runtime(chosen, thread_count(None), weights))
 
 
 def mels_of(audio: Floats) -> Floats:
-    stream = MelStream(whisper_mels(128), 0)
-    parts = [stream.push(audio[:1001]), stream.push(audio[1001:]), stream.drain()]
-    return np.concatenate([part.values for part in parts])[: len(audio) // 160]
+    return whole_mels(whisper_mels(128), audio)
 
 
 def encode(model: Qwen, audio: Floats) -> tuple[Floats, Floats]:
@@ -154,12 +146,3 @@ def report(folder: Path, names: Sequence[str]) -> Iterator[str]:
         *_, last = live(model, audio, choices, ends, 32)
         yield f"{name}: live, {describe(last, reference.logits(audio[: 16_000 * ends[-1]], choices, last))}"
         model.runtime.close()
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path)
-    parser.add_argument("--kernels", nargs="+", default=["float", kernels.choose().name])
-    arguments = parser.parse_args()
-    for line in report(arguments.folder or full_size("0.6b"), arguments.kernels):
-        print(line, flush=True)

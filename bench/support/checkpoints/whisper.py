@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from random_weights import byte_tokenizer, random_model, torch, transformers
-
 from earful.native.whisper_pins import WHISPER_LANGUAGES
+from support.checkpoints.parts import byte_tokenizer, random_model
+from support.torch_reference import torch, transformers
 
 # Width, heads, encoder layers, decoder layers, mels, and tokens up to the timestamps.
 SIZES = {

@@ -16,7 +16,7 @@ from earful.pipeline.sample import SAMPLE
 from earful.stages.frontend import MelStream
 
 FAMILIES = ("granite", "parakeet", "nemotron", "whisper", "qwen", "voxtral")
-FOLDER = Path(__file__).resolve().parent.parent / "build/checkpoints/gpu"
+FOLDER = Path(__file__).resolve().parents[2] / "build/checkpoints/gpu"
 
 
 def random_folder(family: str, small: bool) -> Path:

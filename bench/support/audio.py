@@ -1,0 +1,34 @@
+"""Audio at 16 kHz, between files, samples and mels."""
+
+import wave
+from pathlib import Path
+
+import numpy as np
+
+from earful.native.arrays import Floats
+from earful.native.model import SAMPLE_RATE, MelSettings
+from earful.stages.frontend import MelStream
+from earful.stages.media import Media
+
+
+def read_audio(path: Path) -> Floats:
+    with path.open("rb") as file:
+        return np.concatenate(list(Media(file).blocks(1 << 20)))
+
+
+def to_pcm(audio: Floats) -> bytes:
+    return (audio.clip(-1, 1) * 32767).astype("<i2").tobytes()
+
+
+def write_wav(path: Path, pcm: bytes) -> Path:
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        file.writeframes(pcm)
+    return path
+
+
+def whole_mels(mel: MelSettings, audio: Floats) -> Floats:
+    """One for each whole hop. The audio goes in as two uneven pieces, as a stream's would."""
+    stream = MelStream(mel, 0)
+    parts = [stream.push(audio[:1001]), stream.push(audio[1001:]), stream.drain()]
+    return np.concatenate([part.values for part in parts])[: len(audio) // mel.hop]

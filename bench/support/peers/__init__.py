@@ -1,0 +1,1 @@
+"""Other recognisers: their weights, how each is run, and how it is scored."""

@@ -1,0 +1,1 @@
+"""Each family beside its implementation in transformers, for bench/compare.py and the tests."""
