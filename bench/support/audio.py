@@ -17,7 +17,7 @@ def read_audio(path: Path) -> Floats:
 
 
 def to_pcm(audio: Floats) -> bytes:
-    return (audio.clip(-1, 1) * 32767).astype("<i2").tobytes()
+    return (audio.clip(-1, 1) * 32767).astype(np.int16).tobytes()
 
 
 def write_wav(path: Path, pcm: bytes) -> Path:
