@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
@@ -144,3 +144,8 @@ class SubtitleWriter:
         whole, milliseconds = divmod(round(seconds * 1000), 1000)
         mark = "." if self._kind == "vtt" else ","
         return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{mark}{milliseconds:03}"
+
+
+def subtitle_file(kind: Literal["srt", "vtt"], turns: Iterable[Sequence[Word]]) -> str:
+    writer = SubtitleWriter(kind)
+    return writer.header + "".join(map(writer.turn, turns))

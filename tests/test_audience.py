@@ -20,6 +20,7 @@ from earful.pipeline.server import audience
 from earful.pipeline.server.audience import HISTORY, LONGEST_LINE, MOST_ROOMS, Line, Room, Rooms
 
 ROOT = Path(__file__).parents[1]
+NESTED = '{"unknown":' + "[" * 100_000
 
 
 def line(number, text="word"):
@@ -83,7 +84,9 @@ def test_a_token_can_only_read():
 
 
 @pytest.mark.parametrize(
-    "message", [b"\0", "{", json.dumps({"lines": [line(1, "x" * (LONGEST_LINE + 1))]})], ids=["binary", "cut", "long"]
+    "message",
+    [b"\0", "{", NESTED, json.dumps({"lines": [line(1, "x" * (LONGEST_LINE + 1))]})],
+    ids=["binary", "cut", "nested", "long"],
 )
 def test_a_bad_update_is_refused(server, message):
     with presenter(server) as (socket, _):
@@ -123,6 +126,7 @@ async def test_rooms_are_bounded_and_expire(monkeypatch):
     "body",
     [
         b"\xff",
+        pytest.param(NESTED.encode(), id="nested"),
         b'{"format": "ass", "turns": []}',
         b'{"format": "srt", "turns": [[{"text": "a", "start": 1e308, "end": 1e308, "confidence": 1}]]}',
     ],

@@ -5,11 +5,10 @@ import hmac
 import ipaddress
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
-from starlette.websockets import WebSocket
 
 from earful.pipeline.server.errors import OriginError, RateError, UnauthorisedError
 from earful.pipeline.server.settings import Settings
@@ -56,13 +55,6 @@ class Access:
         allowed = not origin or self._origins & {origin, "*"}
         if not allowed and not _is_own_page(origin, connection.headers.get("host", "").lower()):
             raise OriginError("pages from this origin may not use the server: set an API key, or --allow-origin")
-
-
-async def accept(websocket: WebSocket, headers: Iterable[tuple[bytes, bytes]] = ()) -> None:
-    """A browser that offers subprotocols, to carry its key, hangs up unless one of them is chosen."""
-    offered = websocket.scope["subprotocols"]
-    chosen = next((name for name in offered if name.lower() in (*SCHEMES, "realtime")), None)
-    await websocket.accept(chosen, list(headers))
 
 
 def _digest(key: str) -> bytes:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from earful.native.errors import BusyError
-from earful.native.model import Step, is_continuous
+from earful.native.model import Step
 from earful.pipeline.batching import FRAME, SMALLEST
 from earful.pipeline.capacity import on_accelerator
 from earful.pipeline.scheduler import Scheduler
@@ -25,7 +25,7 @@ class Admission:
 
     def __init__(self, scheduler: Scheduler, fixed: int | None) -> None:
         self._scheduler, self._fixed = scheduler, fixed
-        self._continuous = is_continuous(scheduler.model)  # its silence costs as much as speech
+        self._continuous = scheduler.model.continuous  # its silence costs as much as speech
         self._talking_until: dict[Hashable, float] = {}
 
     @property

@@ -17,8 +17,10 @@ from msgspec import Meta
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketDisconnected
 
 from earful.native.errors import EarfulError
-from earful.pipeline.server.access import accept
+from earful.pipeline.server.errors import BadMessageError
 from earful.pipeline.server.hub import hub_of
+from earful.pipeline.server.parsing import decode
+from earful.pipeline.server.sockets import accept, receive
 from earful.pipeline.signals import Signal
 
 HISTORY = 200  # lines
@@ -115,16 +117,16 @@ async def share(websocket: WebSocket) -> None:
     await accept(websocket)
     try:
         with anyio.fail_after(HEARTBEAT):
-            hello = msgspec.json.decode(await _receive(websocket), type=_Hello)
-    except (TimeoutError, msgspec.DecodeError):
+            hello = decode(await _receive_text(websocket), _Hello)
+    except (TimeoutError, BadMessageError):
         return await websocket.close(REFUSED, "bad_message")
     token = hashlib.sha256(hello.secret.encode()).hexdigest()[:32]
     if not (room := rooms.enter(token)):
         return await websocket.close(TRY_LATER, "full")
 
     async def take_updates() -> str:
-        with suppress(msgspec.DecodeError):
-            while not (update := msgspec.json.decode(await _receive(websocket), type=_Update)).stop:
+        with suppress(BadMessageError):
+            while not (update := decode(await _receive_text(websocket), _Update)).stop:
                 room.update(update.live, update.lines)
             rooms.close(token, room)
             return "not_shared"
@@ -168,7 +170,7 @@ async def watch(websocket: WebSocket) -> None:
 
 
 async def _refuse_input(websocket: WebSocket) -> str:
-    await _receive(websocket)
+    await receive(websocket)
     return "read_only"
 
 
@@ -183,12 +185,9 @@ async def _mirror(websocket: WebSocket, room: Room) -> str:
     return "not_shared"
 
 
-async def _receive(websocket: WebSocket) -> str:
+async def _receive_text(websocket: WebSocket) -> str:
     """A binary frame reads as empty."""
-    message = await websocket.receive()
-    if message["type"] == "websocket.disconnect":
-        raise WebSocketDisconnect
-    return message.get("text") or ""
+    return frame if isinstance(frame := await receive(websocket), str) else ""
 
 
 async def _converse(websocket: WebSocket, *sides: Callable[[], Awaitable[str]]) -> None:

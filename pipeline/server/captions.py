@@ -11,7 +11,8 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 
 from earful.pipeline.server import audience
 from earful.pipeline.server.errors import BadMessageError, TooLargeError
-from earful.pipeline.subtitles import SubtitleWriter
+from earful.pipeline.server.parsing import decode
+from earful.pipeline.subtitles import subtitle_file
 from earful.stages.events import Word
 
 FOLDER = files("earful.demos.captions")
@@ -54,14 +55,10 @@ async def make_subtitles(request: Request) -> Response:
 
 
 def _render(body: bytearray) -> str:
-    try:
-        wanted = msgspec.json.decode(body, type=_Subtitles)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise BadMessageError(f"bad transcript: {error}") from error
+    wanted = decode(body, _Subtitles, "bad transcript")
     if not all(0 <= word.start <= word.end <= LATEST_TIME for turn in wanted.turns for word in turn):
         raise BadMessageError(f"bad transcript: a word's times must rise, from 0 to {LATEST_TIME:.0f} s")
-    writer = SubtitleWriter(wanted.format)
-    return writer.header + "".join(map(writer.turn, wanted.turns))
+    return subtitle_file(wanted.format, wanted.turns)
 
 
 OPEN_ROUTES: list[BaseRoute] = [

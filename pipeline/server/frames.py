@@ -3,9 +3,10 @@
 import reprlib
 
 import msgspec
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from starlette.websockets import WebSocket
 
 from earful.pipeline.server.errors import BadMessageError
+from earful.pipeline.server.sockets import receive
 from earful.pipeline.wire import Control
 
 _CONTROL: msgspec.json.Decoder[Control] = msgspec.json.Decoder(Control)
@@ -14,16 +15,13 @@ _SHORT.maxstring = 80
 
 
 async def receive_frame(websocket: WebSocket) -> bytes | Control | BadMessageError:
-    message = await websocket.receive()
-    if message["type"] == "websocket.disconnect":
-        raise WebSocketDisconnect(message["code"])
-    if (text := message.get("text")) is None:
-        return bytes(message["bytes"])
+    if isinstance(frame := await receive(websocket), bytes):
+        return frame
     try:
-        return _CONTROL.decode(text)
+        return _CONTROL.decode(frame)
     except (msgspec.DecodeError, RecursionError) as error:
         return BadMessageError(
-            f"cannot understand the message {_SHORT.repr(text)} ({str(error)[:120]}):"
+            f"cannot understand the message {_SHORT.repr(frame)} ({str(error)[:120]}):"
             ' send audio as binary frames, and JSON such as {"type":"flush"} or {"type":"end"} as text'
         )
 

@@ -12,10 +12,11 @@ from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketDiscon
 from earful.native.errors import EarfulError, EventOverflowError, ResumeError
 from earful.native.model import SAMPLE_RATE
 from earful.pipeline.graph import STAGES
-from earful.pipeline.server.errors import BadMessageError, ShuttingDownError, close_code, error_event
+from earful.pipeline.server.errors import BadMessageError, ShuttingDownError, error_event
 from earful.pipeline.server.frames import receive_frame, send_json
 from earful.pipeline.server.hub import Hub, hub_of
 from earful.pipeline.server.ledger import Ledger, lineage
+from earful.pipeline.server.sockets import close
 from earful.pipeline.signals import Signal
 from earful.pipeline.wire import Ack, Bookmark, Control, EndAudio, Flush, KeepAlive, Ping, Pong, Refused, sample_bytes
 from earful.stages.context import Context, Inbox, Outbox
@@ -48,7 +49,7 @@ async def serve_resumable(websocket: WebSocket, values: dict[str, Any]) -> None:
         await stream.serve(websocket, mark.seq if mark else -1)
     except EarfulError as error:
         await send_json(websocket, Refused(error.code, str(error), error_event(error).retry_after))
-        await websocket.close(close_code(error.code), error.code)
+        await close(websocket, error)
     finally:
         if mark:
             hub.metrics.resumes.labels(outcome).inc()
@@ -252,7 +253,7 @@ class ResumableStream:
         if not isinstance(failure, ShuttingDownError):
             with anyio.move_on_after(HEARTBEAT):
                 await self._changed.until(lambda: not ledger.unacknowledged)
-        await (websocket.close(close_code(failure.code), failure.code) if failure else websocket.close())
+        await close(websocket, failure)
 
     async def _read(self, websocket: WebSocket) -> None:
         try:

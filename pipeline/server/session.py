@@ -11,9 +11,8 @@ import anyio
 import msgspec
 
 from earful.native.arrays import Floats
-from earful.native.errors import EarfulError, EventOverflowError, StreamClosedError
+from earful.native.errors import BusyError, EarfulError, EventOverflowError, StreamClosedError
 from earful.native.model import SAMPLE_RATE
-from earful.pipeline.graph import STAGES
 from earful.pipeline.server.backlog import PIECE, Backlog
 from earful.pipeline.server.errors import IdleError, TooLargeError, error_event
 from earful.pipeline.server.intake import Intake
@@ -49,7 +48,7 @@ class Session:
         options: StreamOptions,
         pace: Pace,
         container: bool | None,
-        stages: Sequence[Stage] = STAGES,
+        stages: Sequence[Stage],
     ) -> None:
         self.protocol, self.options, self.pace = protocol, options, pace
         self.failure: EarfulError | None = None
@@ -84,9 +83,12 @@ class Session:
             await self._output.until(lambda: self._finished)
         self._hub.leave(self)
 
-    async def run(self, feed: Callable[[], Awaitable[None]], on_event: Callable[[Event], Awaitable[None]]) -> None:
-        """Opens the session, and runs `feed` beside the events until their last.
+    async def run(
+        self, feed: Callable[[], Awaitable[None]], on_event: Callable[[Event], Awaitable[None]]
+    ) -> EarfulError | None:
+        """Opens the session, runs `feed` beside the events until their last, and returns `failure`.
 
+        A session that the server cannot take has one event, its fatal `error`.
         The input ends when `feed` returns, and the session fails if it raises an EarfulError.
         Any other exception, such as a disconnection, abandons the session and is raised as it is.
         """
@@ -109,6 +111,10 @@ class Session:
                 tasks.cancel_scope.cancel()
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
+        except BusyError as refusal:
+            self.failure = refusal
+            await on_event(error_event(refusal, seq=0))
+        return self.failure
 
     async def send(self, data: bytes, *, whole: bool = False) -> None:
         """Takes bytes split anywhere. Waits while the read-ahead is full. If cancelled, `whole` takes none."""

@@ -7,13 +7,13 @@ import msgspec
 from starlette.websockets import WebSocket
 
 from earful.native.errors import EarfulError, OptionError
-from earful.pipeline.server.access import accept
-from earful.pipeline.server.errors import BadMessageError, close_code, error_event
+from earful.pipeline.server.errors import BadMessageError, error_event
 from earful.pipeline.server.frames import receive_frame, send_json
 from earful.pipeline.server.hub import hub_of
-from earful.pipeline.server.query import query_values
+from earful.pipeline.server.parsing import query_values
 from earful.pipeline.server.resume import serve_resumable
 from earful.pipeline.server.session import Session
+from earful.pipeline.server.sockets import accept, close
 from earful.pipeline.wire import EndAudio, Flush
 
 CONTAINERS = ("container", "wav", "webm", "ogg")
@@ -30,12 +30,11 @@ async def serve_stream(websocket: WebSocket) -> None:
         if container:
             del values["encoding"]
         session = hub_of(websocket).session("stream", values, container=container or None)
-        await session.run(partial(_receive, websocket, session), partial(send_json, websocket))
-        failure = session.failure
+        failure = await session.run(partial(_receive, websocket, session), partial(send_json, websocket))
     except EarfulError as error:
         await send_json(websocket, error_event(error, seq=0))
         failure = error
-    await (websocket.close(close_code(failure.code), failure.code) if failure else websocket.close())
+    await close(websocket, failure)
 
 
 def _pop_flag(values: dict[str, Any], name: str) -> bool:

@@ -17,14 +17,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.websockets import WebSocket
 
 from earful.native.errors import EarfulError, OptionError
-from earful.pipeline.server.access import accept
 from earful.pipeline.server.compat.deepgram_results import LiveOptions, LiveResults, alternative, paragraphs, utterances
 from earful.pipeline.server.compat.parameters import Json, Parameters, raw_headers
-from earful.pipeline.server.compat.sockets import Outbox, decode, receive
 from earful.pipeline.server.compat.transcripts import transcribe_upload
-from earful.pipeline.server.errors import BadMessageError, close_code, error_response
+from earful.pipeline.server.errors import BadMessageError, error_response
 from earful.pipeline.server.hub import hub_of
+from earful.pipeline.server.parsing import decode
 from earful.pipeline.server.session import Session
+from earful.pipeline.server.sockets import JsonSender, accept, close, receive
 from earful.stages.context import Pace
 from earful.stages.events import End, Error, Event
 
@@ -167,7 +167,7 @@ async def listen_live(websocket: WebSocket) -> None:
 
 class _Live:
     def __init__(self, websocket: WebSocket, call: _Call) -> None:
-        self._websocket, self._call, self._outbox = websocket, call, Outbox(websocket)
+        self._websocket, self._call, self._sender = websocket, call, JsonSender(websocket)
         parameters = call.parameters
         endpointing: float | str = parameters.get("endpointing", Duration | Literal["true", "false"], "true")
         gap: float = parameters.get("utterance_end_ms", Duration, 0)
@@ -187,21 +187,16 @@ class _Live:
         self._event_at = 0.0
 
     async def run(self) -> None:
-        try:
-            await self._session.run(self._feed, self._on_event)
-            failure = self._session.failure
-        except EarfulError as error:
-            failure = error
-        if failure:
+        if failure := await self._session.run(self._feed, self._on_event):
             await self._complain(failure.code, str(failure))
-        await (self._websocket.close(close_code(failure.code), failure.code) if failure else self._websocket.close())
+        await close(self._websocket, failure)
 
     async def _on_event(self, event: Event) -> None:
         self._event_at = math.inf
-        await self._outbox.send(self._results.translate(event))
+        await self._sender.send(self._results.translate(event))
         self._event_at = time.monotonic()
         if isinstance(event, End):
-            await self._outbox.send([{"type": "Metadata"} | self._call.metadata(event.audio)])
+            await self._sender.send([{"type": "Metadata"} | self._call.metadata(event.audio)])
         elif isinstance(event, Error) and not event.fatal:
             await self._complain(event.code, event.message)
 
@@ -212,7 +207,7 @@ class _Live:
             with anyio.move_on_after(LULL if self._options.utterance_end else None):
                 frame = await receive(self._websocket)
             if time.monotonic() - self._event_at >= LULL:
-                await self._outbox.send(self._results.reach(self._session.audio))
+                await self._sender.send(self._results.reach(self._session.audio))
             if isinstance(frame, str):
                 try:
                     await self._control(decode(frame, ClientMessage).type)
@@ -235,9 +230,9 @@ class _Live:
             case "Configure":
                 reason = "`Configure` is not supported: connect again with the new options"
                 failure = {"code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED", "description": reason}
-                await self._outbox.send([{"type": "ConfigureFailure", "request_id": self._call.id} | failure])
+                await self._sender.send([{"type": "ConfigureFailure", "request_id": self._call.id} | failure])
             case _:
                 raise BadMessageError(f"{kind[:64]!r} is not a message: use KeepAlive, Finalize or CloseStream")
 
     async def _complain(self, variant: str, description: str) -> None:
-        await self._outbox.send([{"type": "Error", "variant": variant, "description": description}])
+        await self._sender.send([{"type": "Error", "variant": variant, "description": description}])

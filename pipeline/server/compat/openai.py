@@ -1,6 +1,5 @@
 """OpenAI's HTTP endpoints, and audio.cpp's live variant of them."""
 
-import math
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
 from statistics import fmean
@@ -16,19 +15,19 @@ from starlette.types import Receive, Scope, Send
 from earful.native.errors import OptionError
 from earful.native.spacing import join_text
 from earful.pipeline.files import Transcript
+from earful.pipeline.server.compat.openai_common import error_body, logprob, logprobs, read_hints, usage, wants_logprobs
 from earful.pipeline.server.compat.parameters import Json, Parameters, raw_headers
 from earful.pipeline.server.compat.transcripts import RunningText, bare, run_upload, sentences, transcribe_upload
-from earful.pipeline.server.errors import BadMessageError, IdleError, http_status
+from earful.pipeline.server.errors import BadMessageError, IdleError
 from earful.pipeline.server.hub import hub_of
 from earful.pipeline.server.session import Session
-from earful.pipeline.subtitles import SubtitleWriter
+from earful.pipeline.subtitles import subtitle_file
 from earful.stages.events import End, Error, Event, Ready, Word
 from earful.stages.options import MOST_HOTWORDS, Encoding
 
 FORMATS = ("json", "text", "srt", "vtt", "verbose_json")
 CHUNK = 256 << 10
 FORM_LIMITS = {"max_files": 1, "max_fields": 2 * MOST_HOTWORDS, "max_part_size": 32 << 10}
-LEAST_CONFIDENCE = 0.0005  # confidences are rounded, and JSON has no infinity
 
 
 async def models(request: Request) -> Response:
@@ -76,9 +75,8 @@ async def transcriptions(request: Request) -> Response:
     if kind == "text":
         return PlainTextResponse(transcript.text + "\n", headers=parameters.headers)
     if kind in ("srt", "vtt"):
-        writer = SubtitleWriter("srt" if kind == "srt" else "vtt")
-        cues = "".join(writer.turn(turn.words) for turn in transcript.turns)
-        return PlainTextResponse(writer.header + cues, headers=parameters.headers)
+        text = subtitle_file("srt" if kind == "srt" else "vtt", (turn.words for turn in transcript.turns))
+        return PlainTextResponse(text, headers=parameters.headers)
     body: Json = {"text": transcript.text, "usage": usage(session.audio)}
     if kind == "verbose_json":
         body |= _verbose(transcript, session.audio, language, "word" in detail)
@@ -100,36 +98,6 @@ async def live_transcriptions(request: Request) -> Response:
     parameters.accept("stream")
     session = hub.session("openai", parameters.finish(hub.service.model) | layout | {"partials": True})
     return _EventStream(request, session, request.stream(), parameters, with_logprobs)
-
-
-def read_hints(parameters: Parameters, model: str) -> str | None:
-    """Reads what all OpenAI's endpoints take, and returns the language."""
-    parameters.accept("model")
-    parameters.expect("keywords")
-    parameters.expect_prompt("prompt")
-    return parameters.language(model, "language", "languages")
-
-
-def wants_logprobs(parameters: Parameters) -> bool:
-    included = [name.rpartition(".")[2] == "logprobs" for name in parameters.strings("include")]
-    if not all(included):
-        parameters.warn("include", "supports only logprobs")
-    return any(included)
-
-
-def logprobs(words: Sequence[Word], wanted: bool) -> Json:
-    """One for each word, where OpenAI has one for each token."""
-    entries = ({"token": word.text, "bytes": list(word.text.encode()), "logprob": _logprob(word)} for word in words)
-    return {"logprobs": list(entries)} if wanted else {}
-
-
-def usage(seconds: float) -> Json:
-    return {"type": "duration", "seconds": round(seconds, 3)}
-
-
-def error_body(code: str, message: str) -> Json:
-    kind = "server_error" if http_status(code) >= 500 else "invalid_request_error"
-    return {"type": "error", "error": {"type": kind, "code": code, "message": message}}
 
 
 class _EventStream(Response):
@@ -225,10 +193,6 @@ def _model(request: Request) -> Json:
     return {"id": hub_of(request).service.name, "object": "model", "created": 0, "owned_by": "earful"}
 
 
-def _logprob(word: Word) -> float:
-    return round(math.log(max(word.confidence, LEAST_CONFIDENCE)), 4)
-
-
 def _verbose(transcript: Transcript, seconds: float, language: str | None, with_words: bool) -> Json:
     pieces = (words for turn in transcript.turns for words in sentences(turn.words))
     segments = [_segment(number, words) for number, words in enumerate(pieces)]
@@ -247,7 +211,7 @@ def _segment(number: int, words: Sequence[Word]) -> Json:
         "text": text,
         "tokens": [],
         "temperature": 0.0,
-        "avg_logprob": round(fmean(map(_logprob, words)), 4),
+        "avg_logprob": round(fmean(map(logprob, words)), 4),
         "compression_ratio": round(len(text.encode()) / len(zlib.compress(text.encode())), 3),
         "no_speech_prob": 0.0,
     }

@@ -6,14 +6,14 @@ import msgspec
 from starlette.websockets import WebSocket
 
 from earful.native.errors import EarfulError
-from earful.pipeline.server.access import accept
-from earful.pipeline.server.compat.openai import error_body
+from earful.pipeline.server.compat.openai_common import error_body
 from earful.pipeline.server.compat.parameters import Json
 from earful.pipeline.server.compat.realtime_items import CommittedItems, Conversation, DetectedItems, new_id
 from earful.pipeline.server.compat.realtime_settings import SessionSettings
-from earful.pipeline.server.compat.sockets import Outbox, decode, receive
-from earful.pipeline.server.errors import BadMessageError, close_code
+from earful.pipeline.server.errors import BadMessageError
 from earful.pipeline.server.hub import hub_of
+from earful.pipeline.server.parsing import decode
+from earful.pipeline.server.sockets import JsonSender, accept, close, receive
 from earful.stages.events import Error, Event
 from earful.stages.options import parse_options
 
@@ -43,7 +43,7 @@ class _Connection:
 
     def __init__(self, websocket: WebSocket) -> None:
         self._websocket, self._hub = websocket, hub_of(websocket)
-        self._outbox = Outbox(websocket)
+        self._sender = JsonSender(websocket)
         self._id = new_id("sess")
         self._conversation = Conversation()
         self._held: ClientEvent | None = None  # the first audio of the next stream
@@ -59,15 +59,14 @@ class _Connection:
         except EarfulError as error:
             failure = error
         await self._send([error_body(failure.code, str(failure))])
-        await self._websocket.close(close_code(failure.code), failure.code)
+        await close(self._websocket, failure)
 
     async def _run_stream(self) -> EarfulError | None:
         self._running, self._manual = self._options, self._settings.turn_detection is None
         self._items = (CommittedItems if self._manual else DetectedItems)(self._conversation)
         self._uncommitted = False
         self._session = self._hub.session("openai-realtime", self._options, container=False)
-        await self._session.run(self._feed, self._on_event)
-        return self._session.failure
+        return await self._session.run(self._feed, self._on_event)
 
     async def _on_event(self, event: Event) -> None:
         if not isinstance(event, Error) or event.fatal:
@@ -130,4 +129,4 @@ class _Connection:
         await self._send([{"type": kind, "session": session, "warnings": self._warnings}])
 
     async def _send(self, messages: Iterable[Json]) -> None:
-        await self._outbox.send({"event_id": new_id("event")} | message for message in messages)
+        await self._sender.send({"event_id": new_id("event")} | message for message in messages)

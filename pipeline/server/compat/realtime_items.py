@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from earful.pipeline.server.compat.openai import logprobs, usage
+from earful.pipeline.server.compat.openai_common import logprobs, usage
 from earful.pipeline.server.compat.parameters import Json
 from earful.pipeline.server.compat.transcripts import RunningText
 from earful.stages.events import End, Error, Event, Final, Flushed, Partial, SpeechStart

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import msgspec
 
 from earful.native.errors import OptionError
-from earful.pipeline.server.compat.openai import read_hints, wants_logprobs
+from earful.pipeline.server.compat.openai_common import read_hints, wants_logprobs
 from earful.pipeline.server.compat.parameters import Json, Parameters
 from earful.pipeline.server.compat.transcripts import PATIENT
 from earful.pipeline.service import Service

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Sequen
 
 from starlette.requests import ClientDisconnect, Request
 
+from earful.native.errors import EarfulError
 from earful.pipeline.files import Transcript
 from earful.pipeline.server.session import Session
 from earful.stages.events import Event, Final, Partial, Word
@@ -59,8 +60,8 @@ def sentences(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
 
 async def run_upload(
     request: Request, session: Session, chunks: AsyncIterable[bytes], on_event: Callable[[Event], Awaitable[None]]
-) -> None:
-    """Stops the work if the client leaves."""
+) -> EarfulError | None:
+    """`Session.run` for a request's body. Stops the work if the client leaves."""
 
     async def feed() -> None:
         async for chunk in chunks:
@@ -70,7 +71,7 @@ async def run_upload(
             pass
         raise ClientDisconnect
 
-    await session.run(feed, on_event)
+    return await session.run(feed, on_event)
 
 
 async def transcribe_upload(request: Request, session: Session, chunks: AsyncIterable[bytes]) -> Transcript:
@@ -79,7 +80,6 @@ async def transcribe_upload(request: Request, session: Session, chunks: AsyncIte
     async def keep(event: Event) -> None:
         text.add(event)
 
-    await run_upload(request, session, chunks, keep)
-    if session.failure:
-        raise session.failure
+    if failure := await run_upload(request, session, chunks, keep):
+        raise failure
     return text.transcript

@@ -16,10 +16,10 @@ from earful.native.catalog import languages_of
 from earful.native.errors import AudioError, BusyError, EarfulError
 from earful.pipeline.server.admission import RETRY_AFTER
 from earful.pipeline.server.compat.parameters import Json, Parameters
-from earful.pipeline.server.compat.sockets import decode
 from earful.pipeline.server.compat.transcripts import PATIENT, RunningText
 from earful.pipeline.server.errors import BadMessageError, IdleError, TooLargeError
 from earful.pipeline.server.hub import Hub
+from earful.pipeline.server.parsing import decode
 from earful.stages.events import Event, Final, Partial, Ready
 
 log = logging.getLogger("earful")
@@ -130,9 +130,8 @@ class _Connection:
                 if shown != (shown := f"{text.transcript.text} {settled}{tentative}".strip()):
                     await self._write("transcript-chunk", {"text": shown})
 
-        await session.run(feed, on_event)
-        if session.failure:
-            raise session.failure  # half a command must not be acted on
+        if failure := await session.run(feed, on_event):
+            raise failure  # half a command must not be acted on
         await self._write("transcript", {"text": text.transcript.text} | labels)
         await self._write("transcript-stop", {})
 
