@@ -11,8 +11,8 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 
-from earful.pipeline.signals import Signal
 from earful.stages.messages import Message
+from earful.stages.signals import Signal
 
 QUEUE_LENGTH = 4
 LONGEST_TURN = 0.0005  # seconds for which a reader may go on taking messages

@@ -25,11 +25,11 @@ from earful.pipeline.cli.common import (
 )
 from earful.pipeline.files import open_audio, run_media
 from earful.pipeline.service import Service
-from earful.pipeline.signals import Signal
 from earful.pipeline.subtitles import SubtitleWriter
 from earful.stages.context import Pace
 from earful.stages.events import Event, Final, Ready
 from earful.stages.media import Media
+from earful.stages.signals import Signal
 
 GPU_FILES = 32  # at once, to fill the batches
 BAR = "{desc} {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s [{remaining} left]"

@@ -19,11 +19,11 @@ from earful.native import errors
 from earful.native.errors import BusyError, EarfulError, EventOverflowError, OptionError, ResumeError, StreamClosedError
 from earful.pipeline.client.journal import Journal
 from earful.pipeline.service import EVENT_CAPACITY
-from earful.pipeline.signals import Signal
 from earful.pipeline.wire import EndAudio, Flush, Refused, sample_bytes
 from earful.stages.events import Error, Event
 from earful.stages.options import parse_options
 from earful.stages.pcm import PcmReader, RawAudio
+from earful.stages.signals import Signal
 
 SILENT_SECONDS = 15  # three of the server's heartbeats
 UNSENT_SECONDS = 60  # of audio, before `send` waits: a microphone can run on through a break

@@ -21,7 +21,7 @@ from earful.pipeline.server.errors import BadMessageError
 from earful.pipeline.server.hub import hub_of
 from earful.pipeline.server.parsing import decode
 from earful.pipeline.server.sockets import accept, receive
-from earful.pipeline.signals import Signal
+from earful.stages.signals import Signal
 
 HISTORY = 200  # lines
 LONGEST_LINE = 2000

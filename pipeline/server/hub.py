@@ -16,9 +16,9 @@ from earful.pipeline.server.metrics import Metrics
 from earful.pipeline.server.session import Session
 from earful.pipeline.server.settings import Settings
 from earful.pipeline.service import Service
-from earful.pipeline.signals import Signal
 from earful.stages.context import Pace, Stage
 from earful.stages.options import check_model_options, parse_options
+from earful.stages.signals import Signal
 
 
 class Hub:

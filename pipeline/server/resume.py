@@ -17,12 +17,12 @@ from earful.pipeline.server.frames import receive_frame, send_json
 from earful.pipeline.server.hub import Hub, hub_of
 from earful.pipeline.server.ledger import Ledger, lineage
 from earful.pipeline.server.sockets import close
-from earful.pipeline.signals import Signal
 from earful.pipeline.wire import Ack, Bookmark, Control, EndAudio, Flush, KeepAlive, Ping, Pong, Refused, sample_bytes
 from earful.stages.context import Context, Inbox, Outbox
 from earful.stages.events import Final, Ready, SpeechStart
 from earful.stages.messages import Cut, Finalised
 from earful.stages.options import parse_options
+from earful.stages.signals import Signal
 
 log = logging.getLogger("earful")
 

@@ -16,11 +16,11 @@ from earful.native.model import SAMPLE_RATE
 from earful.pipeline.server.backlog import PIECE, Backlog
 from earful.pipeline.server.errors import IdleError, TooLargeError, error_event
 from earful.pipeline.server.intake import Intake
-from earful.pipeline.signals import Signal
 from earful.stages.context import Pace, Stage
 from earful.stages.events import End, Error, Event, Final, Flushed, Partial
 from earful.stages.messages import Cut
 from earful.stages.options import StreamOptions
+from earful.stages.signals import Signal
 
 if TYPE_CHECKING:
     from earful.pipeline.server.hub import Hub

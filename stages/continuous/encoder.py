@@ -13,6 +13,7 @@ from earful.native.model import SAMPLE_RATE, Step
 from earful.stages.context import Context, Inbox, Job, Outbox, Urgency
 from earful.stages.events import Error
 from earful.stages.messages import Boundary, Cut, Encoded, Features, to_samples
+from earful.stages.signals import Signal
 
 log = logging.getLogger("earful")
 
@@ -36,7 +37,7 @@ class _Passes:
         self._taken = self._end = 0
         self._job: Job | None = None
         self._running = False
-        self._progress = anyio.Event()
+        self._progress = Signal()
         self._slow_passes = 0
 
     def add(self, features: Features) -> None:
@@ -51,12 +52,10 @@ class _Passes:
         elif not self._running and self._end - self._taken >= self._shortest:
             self._running = True
             tasks.start_soon(self._run)
-        while self._running and self._end - self._taken >= self._longest:
-            await self._progress.wait()
+        await self._progress.until(lambda: not self._running or self._end - self._taken < self._longest)
 
     async def wait(self) -> None:
-        while self._running:
-            await self._progress.wait()
+        await self._progress.until(lambda: not self._running)
 
     async def finish(self, at: int) -> None:
         if self._origin is not None:
@@ -77,7 +76,7 @@ class _Passes:
             if self._live and first != self._origin:  # a first pass also reads the prompt, and builds the graphs
                 await self._check_speed(self._taken - first, monotonic() - began)
         self._running = False
-        self._wake()
+        self._progress.notify()
 
     async def _pass(self, urgency: Urgency, last_at: int | None = None) -> None:
         assert self._origin is not None
@@ -92,12 +91,8 @@ class _Passes:
             size = min(size - size % self._model.frame_samples, self._longest)
         features = np.concatenate(self._waiting)
         self._waiting, self._taken = [features[size // hop :]], self._taken + size
-        self._wake()
+        self._progress.notify()
         return Step(features[: size // hop], self._state, self._context.options.choices, last, offline=self._offline)
-
-    def _wake(self) -> None:
-        self._progress.set()
-        self._progress = anyio.Event()
 
     async def _check_speed(self, samples: int, seconds: float) -> None:
         """Shorter passes prove nothing: a longer one costs less for each token."""
