@@ -3,11 +3,8 @@
 import socket
 from contextlib import contextmanager
 
-import anyio
 import pytest
 import speech
-
-PATIENCE = 90  # seconds; only a failing test waits this long
 
 
 def no():
@@ -30,18 +27,6 @@ def blocks(audio, rate=speech.RATE):
     """16-bit PCM, 20 ms at a time."""
     data, size = speech.pcm(audio if rate == speech.RATE else speech.at_rate(audio, rate)), rate // 25
     return [data[start : start + size] for start in range(0, len(data), size)]
-
-
-async def until(condition):
-    with anyio.fail_after(PATIENCE):
-        while not condition():
-            await anyio.sleep(0.01)
-
-
-@pytest.fixture(params=["in process", "server"])
-def where(request):
-    """The arguments that choose where recognition runs."""
-    return {"url": request.getfixturevalue("server").ws("")} if request.param == "server" else {}
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import io
 import re
-import wave
 
 import av
 import speech
@@ -16,13 +15,6 @@ NAME, NAMED = "Kaitlin Smith", "Please call Caitlin Smith tomorrow."  # spelt so
 
 def two_turns(pause=2.0, tail=0.3):
     return speech.join(0.3, FOX, pause, TRAIN, tail)
-
-
-def wav(audio):
-    with wave.open(buffer := io.BytesIO(), "wb") as file:
-        file.setparams((1, 2, speech.RATE, 0, "NONE", ""))
-        file.writeframes(speech.pcm(audio))
-    return buffer.getvalue()
 
 
 def encoded(audio, container, codec, rate=48_000):

@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 from hypothesis import settings
@@ -55,3 +56,20 @@ def qwen_checkpoint(tmp_path_factory):
 
     write_random(folder := tmp_path_factory.mktemp("qwen"))
     return folder
+
+
+@pytest.fixture(params=["in process", "server"])
+def where(request):
+    """The arguments that choose where recognition runs."""
+    return {"url": request.getfixturevalue("server").ws("")} if request.param == "server" else {}
+
+
+@pytest.fixture
+def alsa(tmp_path):
+    """Makes an environment whose only sound device is the one that the test configures."""
+
+    def configure(device):
+        (tmp_path / "alsa.conf").write_text(device + "\n")
+        return os.environ | {"ALSA_CONFIG_PATH": str(tmp_path / "alsa.conf")}
+
+    return configure

@@ -24,6 +24,7 @@ from websockets.exceptions import ConnectionClosedError
 import earful
 
 EARFUL = str(Path(sys.executable).with_name("earful"))
+PATIENCE = 90  # seconds; only a failing test waits this long
 ROOMY = ("--max-streams", "64", "--max-rate", "10000")  # so that no test depends on the machine's speed
 
 
@@ -63,9 +64,9 @@ class Server:
 def serve(*flags, env=None):
     """Later flags override earlier ones. On the way out, checks that the log holds no traceback."""
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as output:
-        command = [EARFUL, "serve", "--port", "0", *ROOMY, *map(str, flags)]
+        arguments = [EARFUL, "serve", "--port", "0", *ROOMY, *map(str, flags)]
         environment = {**os.environ, "EARFUL_API_KEY": "", **(env or {})}
-        with subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process:
+        with subprocess.Popen(arguments, stdout=output, stderr=output, env=environment) as process:
             try:
                 while not (found := re.search(r"serving .* on (http\S+)\n", log.read_text())):
                     assert process.poll() is None, log.read_text()
@@ -76,6 +77,11 @@ def serve(*flags, env=None):
             finally:
                 process.kill()
         assert "Traceback" not in server.log, server.log
+
+
+def command(*arguments, **options):
+    """Runs `earful` to its end."""
+    return subprocess.run([EARFUL, *map(str, arguments)], capture_output=True, text=True, timeout=280, **options)
 
 
 async def read_events(socket):
@@ -102,14 +108,14 @@ def pieces(data, size):
 
 
 async def next_event(socket, kind):
-    with anyio.fail_after(60):
+    with anyio.fail_after(PATIENCE):
         while (event := msgspec.json.decode(await socket.recv(), type=earful.Event)).type != kind:
             assert event.type != "error", event
     return event
 
 
 async def eventually(condition):
-    with anyio.fail_after(60):
+    with anyio.fail_after(PATIENCE):
         while not condition():
             await anyio.sleep(0.05)
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import io
 import os
 import re
 import wave
@@ -17,6 +18,7 @@ VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"  # trained on publ
 
 FOX = "The quick brown fox jumps over the lazy dog."
 WEATHER = "Tomorrow will be cold and windy in the north."
+WIND = "It will be cold and windy in the north."
 TRAIN = "Please tell me when the next train leaves."
 
 
@@ -76,10 +78,15 @@ def pcm(audio):
     return (audio.clip(-1, 1) * 32767).round().astype("<i2").tobytes()
 
 
-def write_wav(path, audio, rate=RATE):
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, rate, 0, "NONE", ""))
+def wav(audio):
+    with wave.open(buffer := io.BytesIO(), "wb") as file:
+        file.setparams((1, 2, RATE, 0, "NONE", ""))
         file.writeframes(pcm(audio))
+    return buffer.getvalue()
+
+
+def write_wav(path, audio):
+    path.write_bytes(wav(audio))
     return path
 
 
@@ -91,3 +98,12 @@ def words(text):
 def misheard(found, text):
     """How many words differ, given that none is lost or added. Beside a cut, rounding can tip one, by the CPU."""
     return sum(one != other for one, other in zip(found, words(text), strict=True))
+
+
+class Loudness:
+    """A voice detector for made-up audio."""
+
+    frame_samples = 320
+
+    def detect(self, frames):
+        return (np.abs(frames).mean(axis=1) > 0.01).tolist()

@@ -56,3 +56,13 @@ def finals(events):
 
 def text_of(events):
     return " ".join(final.text for final in finals(events))
+
+
+async def read_until(stream, kind):
+    """The next events, as far as the first of that kind."""
+    events = []
+    async for event in stream:
+        events.append(event)
+        if event.type == kind:
+            return events
+    raise AssertionError(f"no {kind} in {events}")

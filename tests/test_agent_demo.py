@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +5,8 @@ from pathlib import Path
 import anyio
 import pytest
 import speech
-from agents import blocks, no, until
+from agents import blocks, no
+from serving import eventually
 from speech import FOX, TRAIN, words
 
 import earful
@@ -49,10 +49,9 @@ async def test_it_answers_a_file_aloud(recognizer, tmp_path):
         (["--file", "talk.wav"], "plug one in, or write to a file with --output"),
     ],
 )
-def test_a_missing_file_or_speaker_gets_one_line(tmp_path, flags, message):
+def test_a_missing_file_or_speaker_gets_one_line(tmp_path, alsa, flags, message):
     speech.write_wav(tmp_path / "talk.wav", speech.say(FOX))
-    (tmp_path / "alsa.conf").write_text("pcm.!default { type hw card 30 }\n")
-    environment = os.environ | {"ALSA_CONFIG_PATH": str(tmp_path / "alsa.conf")}
+    environment = alsa("pcm.!default { type hw card 30 }")
     command = [sys.executable, "-m", "earful.demos.agent", *flags]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
     assert done.returncode == 1 and message in done.stderr.splitlines()[-1] and "Traceback" not in done.stderr
@@ -77,9 +76,9 @@ async def test_words_stop_it_and_noise_does_not(recognizer, questions):
 
     async def user():
         yield speech.join(TRAIN, 1.0)
-        await until(lambda: played)
+        await eventually(lambda: played)
         yield speech.join(speech.noise(0.3, -20), 1.0)
-        await until(lambda: len(finals) == 2)
+        await eventually(lambda: len(finals) == 2)
         await anyio.wait_all_tasks_blocked()
         assert finals[1].text == "" and not stopped
         for block in blocks(speech.join(no(), 1.0)):
@@ -102,7 +101,7 @@ async def test_speech_before_the_reply_adds_to_the_question(recognizer, monkeypa
 
     async def user():
         yield speech.join(TRAIN, 1.0)
-        await until(lambda: asked)
+        await eventually(lambda: asked)
         yield speech.join(FOX)
 
     monkeypatch.setattr(agent, "answer", think)

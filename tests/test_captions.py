@@ -5,7 +5,6 @@ import io
 import json
 import random
 import re
-import subprocess
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
@@ -14,11 +13,10 @@ import av
 import pytest
 from browsers import INSECURE_HOST, PATIENCE, SHARED_TAB, Relay, chromium
 from playwright.sync_api import expect
-from serving import EARFUL, serve
-from speech import FOX, TRAIN, join, pcm, words, write_wav
+from serving import command, serve
+from speech import FOX, TRAIN, WIND, join, pcm, words, write_wav
 
-WEATHER = "It will be cold and windy in the north."
-SPOKEN = words(f"{FOX} {WEATHER}")
+SPOKEN = words(f"{FOX} {WIND}")
 LONG = (
     "The committee met early on Tuesday to discuss the budget, but nobody had read the report that we sent last week."
 )
@@ -59,7 +57,7 @@ RECORDER = """() => {
 
 @pytest.fixture(scope="module")
 def talk(tmp_path_factory):
-    return write_wav(tmp_path_factory.mktemp("captions") / "talk.wav", join(0.5, FOX, 1.0, WEATHER, 0.5))
+    return write_wav(tmp_path_factory.mktemp("captions") / "talk.wav", join(0.5, FOX, 1.0, WIND, 0.5))
 
 
 @pytest.fixture(scope="module")
@@ -292,8 +290,7 @@ def test_a_dropped_file_saves_the_cues_that_the_cli_makes(visit, server, tmp_pat
     await_final(page, "leaves")  # until then, the status may still be that of the file before
     await_status(page, "Stopped")
     assert words(save(page, "Text")[1]) == words(f"{LONG} {TRAIN}")
-    command = [EARFUL, "transcribe", "--live", "--format", "srt", path]
-    cues = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    cues = command("transcribe", "--live", "--format", "srt", path).stdout
     assert cues.count("-->") == 3
     assert save(page, "SRT") == ("my talk.srt", cues)
     assert save(page, "WebVTT")[1] == "WEBVTT\n\n" + re.sub(r"(?m)^\d+\n", "", re.sub(r",(\d{3})", r".\1", cues))
@@ -427,7 +424,7 @@ CLIENT = """async ({ url, clips, settings }) => {
 
 
 def test_the_client_delivers_exactly_once_through_random_cuts(visit, server, relay):
-    clips = [base64.b64encode(pcm(join(0.3, text, 0.3))).decode() for text in (FOX, WEATHER, TRAIN) * 2]
+    clips = [base64.b64encode(pcm(join(0.3, text, 0.3))).decode() for text in (FOX, WIND, TRAIN) * 2]
     page = visit(relay.url + "/health")
     whole = page.evaluate(CLIENT, {"url": relay.url, "clips": clips, "settings": {}})
     draw = random.Random(0).randrange
@@ -441,7 +438,7 @@ def test_the_client_delivers_exactly_once_through_random_cuts(visit, server, rel
         return [(event["type"], event.get("text"), event.get("audio")) for event in events if event["type"] in kinds]
 
     assert outcome(cut) == outcome(whole)
-    assert words(" ".join(text or "" for _, text, _ in outcome(cut))) == words(f"{FOX} {WEATHER} {TRAIN} " * 2)
+    assert words(" ".join(text or "" for _, text, _ in outcome(cut))) == words(f"{FOX} {WIND} {TRAIN} " * 2)
 
 
 def test_the_client_leaves_a_connection_that_has_gone_silent(visit, relay):

@@ -16,13 +16,8 @@ from contextlib import suppress
 
 import pyte
 import pytest
+from serving import EARFUL, command
 from speech import FOX, TRAIN, at_rate, join, pcm, silence, words, write_wav
-
-EARFUL = [sys.executable, "-m", "earful"]
-
-
-def earful(*arguments, **options):
-    return subprocess.run([*EARFUL, *arguments], capture_output=True, text=True, **options)
 
 
 @pytest.fixture
@@ -34,7 +29,7 @@ def test_a_line_per_file_and_bad_files_do_not_stop_the_rest(talk, tmp_path):
     bad = tmp_path / "notes\x1b[2J\n.wav"
     bad.write_text("not audio")
     with talk.open("rb") as stdin:
-        result = earful("transcribe", talk, bad, tmp_path / "gone.wav", "-", "--stats", stdin=stdin)
+        result = command("transcribe", talk, bad, tmp_path / "gone.wav", "-", "--stats", stdin=stdin)
     assert [words(line) for line in result.stdout.splitlines()] == [words(FOX + TRAIN), [], [], words(FOX + TRAIN)]
     errors = result.stderr.splitlines()
     assert r"notes\x1b[2J\n.wav: it is not audio" in errors[0]
@@ -44,14 +39,14 @@ def test_a_line_per_file_and_bad_files_do_not_stop_the_rest(talk, tmp_path):
 
 
 def test_subtitles(talk):
-    srt, vtt = (earful("transcribe", talk, "--format", kind).stdout for kind in ("srt", "vtt"))
+    srt, vtt = (command("transcribe", talk, "--format", kind).stdout for kind in ("srt", "vtt"))
     assert re.match(r"1\n00:00:00,\d{3} --> 00:00:0[23],\d{3}\nThe quick", srt)
     assert re.match(r"WEBVTT\n\n00:00:00\.\d{3} --> ", vtt)
     assert words(re.sub(r"(?m)^\d.*", "", srt)) == words(FOX + TRAIN)
 
 
 def test_live_events_are_the_same_every_time(talk):
-    lines = earful("transcribe", talk, talk, "--live", "--format", "jsonl").stdout.splitlines()
+    lines = command("transcribe", talk, talk, "--live", "--format", "jsonl").stdout.splitlines()
     assert lines[1 : len(lines) // 2] == lines[len(lines) // 2 + 1 :]
     partials = [event for event in map(json.loads, lines[: len(lines) // 2]) if event["type"] == "partial"]
     assert len(partials) > 15
@@ -63,13 +58,13 @@ def test_live_events_are_the_same_every_time(talk):
     [(["--model", "nonesuch"], "neither a folder"), (["--device", "tpu"], "'tpu'"), (["--step", "0"], "step")],
 )
 def test_a_bad_setting_is_one_line(talk, flags, message):
-    result = earful("transcribe", talk, *flags)
+    result = command("transcribe", talk, *flags)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert message in result.stderr
 
 
 def test_models_lists_the_default():
-    assert "granite: ibm-granite/" in earful("models").stdout
+    assert "granite: ibm-granite/" in command("models").stdout
 
 
 def test_a_line_wider_than_the_terminal_does_not_stack(talk):
@@ -77,7 +72,7 @@ def test_a_line_wider_than_the_terminal_does_not_stack(talk):
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 12, 20, 0, 0))
     environment = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES")}
     screen, output = pyte.Screen(20, 12), b""
-    with subprocess.Popen([*EARFUL, "listen", "--file", talk], stdout=theirs, env=environment), suppress(OSError):
+    with subprocess.Popen([EARFUL, "listen", "--file", talk], stdout=theirs, env=environment), suppress(OSError):
         os.close(theirs)
         while data := os.read(ours, 4096):
             output += data
@@ -87,15 +82,6 @@ def test_a_line_wider_than_the_terminal_does_not_stack(talk):
     assert words("".join(screen.display)) == words(FOX + " " + TRAIN)
 
 
-@pytest.fixture
-def alsa(tmp_path):
-    """An environment whose only sound device is the one that the test configures."""
-    return lambda config: (
-        (tmp_path / "alsa.conf").write_text(config + "\n")
-        and os.environ | {"ALSA_CONFIG_PATH": str(tmp_path / "alsa.conf")}
-    )
-
-
 def listen_to(audio, alsa, tmp_path):
     """Starts `earful listen` on an ALSA device that plays `audio` and then zeros, at its natural speed."""
     os.mkfifo(tmp_path / "microphone")
@@ -103,7 +89,7 @@ def listen_to(audio, alsa, tmp_path):
     environment = alsa(f"""pcm.!default {{ type plug slave {{ format S16_LE rate 48000 channels 1
         pcm {{ type file file "/dev/null" infile "{tmp_path}/microphone" slave.pcm {{ type null }} }} }} }}""")
     process = subprocess.Popen(
-        [*EARFUL, "listen"], env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [EARFUL, "listen"], env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
     assert "Listening" in process.stderr.readline()
 
@@ -137,7 +123,7 @@ def test_a_microphone_that_gives_only_zeros(alsa, tmp_path):
 
 
 def test_no_microphone(alsa):
-    result = earful("listen", env=alsa("pcm.!default { type hw card 30 }"))
+    result = command("listen", env=alsa("pcm.!default { type hw card 30 }"))
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "no microphone" in result.stderr
 

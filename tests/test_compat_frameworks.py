@@ -3,7 +3,8 @@
 import anyio
 import pytest
 import speech
-from agents import PATIENCE, blocks, until
+from agents import blocks
+from serving import PATIENCE, eventually
 from speech import FOX, words
 
 pytest.importorskip("pipecat")
@@ -49,11 +50,11 @@ async def test_pipecat(server, make):
     await runner.add_workers(call.worker)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(runner.run)
-        await until(lambda: call.llm.of(frames.StartFrame))
+        await eventually(lambda: call.llm.of(frames.StartFrame))
         await call.worker.queue_frame(frames.VADUserStartedSpeakingFrame())
         await call.say(0.2, FOX, 0.2)
         await call.worker.queue_frame(frames.VADUserStoppedSpeakingFrame())
-        await until(lambda: call.transcripts or call.errors)
+        await eventually(lambda: call.transcripts or call.errors)
         await call.worker.queue_frame(frames.EndFrame())
     await close_client(service)
     assert (call.transcripts, call.errors) == ([words(FOX)], [])

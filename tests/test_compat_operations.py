@@ -5,10 +5,10 @@ import socket
 import openai
 import pytest
 import speech
-from compat import deepgram_client, openai_client, wav, wyoming_port
+from compat import deepgram_client, openai_client, wyoming_port
 from deepgram.core import ApiError
 from serving import serve
-from speech import FOX, words
+from speech import FOX, wav, words
 from test_deepgram import RAW, send, text
 from test_openai_realtime import append, read, transcripts, update
 from websockets.exceptions import ConnectionClosedError, InvalidStatus

@@ -9,13 +9,12 @@ import numpy as np
 import psutil
 import pytest
 from serving import converse, eventually, next_event, pieces, read_events, serve, wav_header
-from speech import FOX, TRAIN, join, noise, pcm, words
+from speech import FOX, TRAIN, WIND, join, noise, pcm, words
 from streams import check_promises, finals, text_of
 from websockets.asyncio.client import connect
 
 import earful
 
-WIND = "It will be cold and windy in the north."
 END = '{"type":"end"}'
 
 

@@ -5,14 +5,14 @@ import json
 
 import pytest
 import speech
-from compat import BOTH, NAME, NAMED, deepgram_client, encoded, two_turns, wav
+from compat import BOTH, NAME, NAMED, deepgram_client, encoded, two_turns
 from deepgram.core import ApiError
 from deepgram.listen.v1.socket_client import V1SocketClientResponse
 from deepgram.listen.v1.types import ListenV1Configure
 from deepgram.types import ListenV1Response
 from pydantic import TypeAdapter
 from serving import pieces
-from speech import FOX, TRAIN, words
+from speech import FOX, TRAIN, wav, words
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 from websockets.sync.client import connect
 

@@ -1,11 +1,9 @@
-import subprocess
-import sys
-
 import anyio
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from serving import command
 from speech import FOX, join, noise, write_wav
 from streams import finals, run, run_in_lockstep, text_of
 
@@ -77,8 +75,7 @@ async def test_noise_gives_no_hotword(recognizer):
 
 def test_the_command_takes_the_flag_repeatedly(tmp_path):
     path = write_wav(tmp_path / "talk.wav", join(PRODUCTS))
-    command = [sys.executable, "-c", "import sys, earful.pipeline.cli as cli; sys.exit(cli.main())", "transcribe", path]
-    done = subprocess.run([*command, "--hotword", "Pipecat", "--hotword", "LiveKit"], capture_output=True, text=True)
+    done = command("transcribe", path, "--hotword", "Pipecat", "--hotword", "LiveKit")
     assert "Pipecat and LiveKit" in done.stdout, done.stderr
 
 

@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 import speech
-from agents import PATIENCE, blocks, closed_port, no, recorded, until, where  # noqa: F401
+from agents import blocks, closed_port, no, recorded
+from serving import PATIENCE, eventually
 from speech import FOX, TRAIN, WEATHER, words
 
 os.environ["OTEL_SDK_DISABLED"] = "true"
@@ -71,7 +72,7 @@ class Listener(Agent):
         self.turns.append(words(new_message.text_content))
 
     async def wait(self, count):
-        await until(lambda: len(self.turns) >= count)
+        await eventually(lambda: len(self.turns) >= count)
         return self.turns
 
     def of(self, kind):
@@ -90,13 +91,13 @@ async def call(turn_detection="stt", session=None, **settings):
         yield agent
 
 
-async def test_a_short_no_and_speech_right_after_a_turn(where):  # noqa: F811
+async def test_a_short_no_and_speech_right_after_a_turn(where):
     async with call(turn_taking="silence", **where) as user:
         user.say(0.3, no(), 0.9)
         assert await user.wait(1) == [["no"]]
         user.say(TRAIN, 0.8, FOX, 1.0)
         # LiveKit joins two turns if the second starts before it has committed the first.
-        await until(lambda: user.turns[-1][-1] == "dog")
+        await eventually(lambda: user.turns[-1][-1] == "dog")
     assert [word for turn in user.turns for word in turn] == words(f"no {TRAIN} {FOX}")
     finals = [final for final in user.of(SpeechEventType.FINAL_TRANSCRIPT) if final.text]
     assert [words(final.text) for final in finals] == [["no"], words(TRAIN), words(FOX)]
@@ -104,7 +105,7 @@ async def test_a_short_no_and_speech_right_after_a_turn(where):  # noqa: F811
     assert any("please tell" in interim.text.lower() for interim in user.of(SpeechEventType.INTERIM_TRANSCRIPT))
 
 
-async def test_a_mute_in_mid_sentence(where):  # noqa: F811
+async def test_a_mute_in_mid_sentence(where):
     async with call(idle_timeout=1.5, **where) as user:
         began = time.time()
         user.say("Please tell me when")
@@ -130,7 +131,7 @@ async def test_push_to_talk_commits_without_waiting_for_silence():
     async with call("manual") as user:
         for said, text in ((TRAIN, TRAIN), (0.5, "")):
             user.say(said)
-            await until(user.microphone.frames.empty)
+            await eventually(user.microphone.frames.empty)
             async with asyncio.timeout(PATIENCE):
                 assert words(await user.session.commit_user_turn(transcript_timeout=999)) == words(text)
             await user.wait(1)
@@ -145,7 +146,7 @@ async def test_livekits_own_vad_can_end_turns():
 async def test_an_early_final_is_a_preflight_transcript():
     async with call(early_final=True, silence_timeout=3, turn_taking="silence") as user:
         user.say(TRAIN, 0.8)
-        await until(lambda: user.of(SpeechEventType.PREFLIGHT_TRANSCRIPT))
+        await eventually(lambda: user.of(SpeechEventType.PREFLIGHT_TRANSCRIPT))
         assert words(user.events[-1].alternatives[0].text) == words(TRAIN) and not user.turns
         count = len(user.events)
         user.say(FOX, 3.5)
@@ -156,7 +157,7 @@ async def test_an_early_final_is_a_preflight_transcript():
     assert withdrawal.type == SpeechEventType.INTERIM_TRANSCRIPT and withdrawal.alternatives[0].text
 
 
-async def test_the_sessions_keyterms_are_hotwords(where):  # noqa: F811
+async def test_the_sessions_keyterms_are_hotwords(where):
     session = {"stt_context_options": {"keyterms": ["Brown Fox"]}}
     async with call(session=session, hotwords=["Lazy Dog"], partials=False, **where) as user:
         user.say(FOX, 2.0)

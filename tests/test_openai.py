@@ -4,7 +4,6 @@ import json
 import re
 import socket
 import threading
-import time
 from http.client import HTTPConnection
 
 import httpx
@@ -12,10 +11,10 @@ import openai
 import psutil
 import pytest
 import speech
-from compat import BOTH, NAME, NAMED, encoded, openai_client, two_turns, wav
+from compat import BOTH, NAME, NAMED, encoded, openai_client, two_turns
 from openai.types.audio import Transcription, TranscriptionVerbose
-from serving import pieces
-from speech import FOX, TRAIN, words
+from serving import eventually, pieces
+from speech import FOX, TRAIN, wav, words
 
 from earful.pipeline.server.compat.parameters import prompt_phrases
 
@@ -160,17 +159,13 @@ def test_a_live_failure_is_an_error_event(server):
     connection.close()
 
 
-def test_a_client_that_leaves_frees_its_stream(server):
-    def await_open(count):
-        while server.metric("earful_open_streams", protocol="openai") != count:
-            time.sleep(0.02)
-
+async def test_a_client_that_leaves_frees_its_stream(server):
     connection, messages = begin_live(server, "", speech.pcm(speech.say(FOX)))
-    next(messages)
-    await_open(1)
+    assert "delta" in json.loads(next(messages))
+    await eventually(lambda: server.metric("earful_open_streams", protocol="openai") == 1)
     connection.sock.shutdown(socket.SHUT_RDWR)
     connection.close()
-    await_open(0)
+    await eventually(lambda: server.metric("earful_open_streams", protocol="openai") == 0)
 
 
 def test_a_fifteen_minute_upload_keeps_memory_flat(client, server):
@@ -194,5 +189,4 @@ def test_a_fifteen_minute_upload_keeps_memory_flat(client, server):
         watcher.join()
     assert [words(segment.text) for segment in result.segments] == list(map(words, sentences))
     assert result.duration > 900 and result.segments[-1].end == pytest.approx(result.duration, abs=0.5)
-    print(f"{len(data) / 1e6:.1f} MB raised the peak by {(max(sizes) - sizes[0]) / 1e6:.1f} MB")
     assert max(sizes) - sizes[0] < len(data) / 2

@@ -6,8 +6,8 @@ import anyio
 import numpy as np
 import pytest
 import speech
-from agents import PATIENCE, blocks, closed_port, no, recorded, until, where  # noqa: F401
-from serving import serve
+from agents import blocks, closed_port, no, recorded
+from serving import PATIENCE, eventually, serve
 from speech import FOX, TRAIN, WEATHER, misheard, words
 
 pytest.importorskip("pipecat")
@@ -58,7 +58,7 @@ class Call:
         )
 
     async def wait(self, count):
-        await until(lambda: len(self.turns) >= count or self.errors)
+        await eventually(lambda: len(self.turns) >= count or self.errors)
         assert not self.errors
         return self.turns
 
@@ -75,14 +75,14 @@ async def call(params=None, **settings):
     with anyio.fail_after(2 * PATIENCE):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(runner.run)
-            await until(lambda: running.llm.of(frames.StartFrame))
+            await eventually(lambda: running.llm.of(frames.StartFrame))
             try:
                 yield running
             finally:
                 await running.worker.queue_frame(frames.EndFrame())
 
 
-async def test_a_short_no_and_speech_right_after_a_turn(where):  # noqa: F811
+async def test_a_short_no_and_speech_right_after_a_turn(where):
     async with call(turn_taking="silence", **where) as user:
         await user.say(0.3, no(), 0.9, TRAIN, 0.8, FOX, 1.0)
         assert await user.wait(3) == [["no"], words(TRAIN), words(FOX)]
@@ -91,7 +91,7 @@ async def test_a_short_no_and_speech_right_after_a_turn(where):  # noqa: F811
     assert any("please tell" in frame.text.lower() for frame in user.stt.of(frames.InterimTranscriptionFrame))
 
 
-async def test_a_mute_in_mid_sentence(where):  # noqa: F811
+async def test_a_mute_in_mid_sentence(where):
     async with call(**where) as user:
         await user.say("Please tell me when")
         await user.worker.queue_frame(frames.STTMuteFrame(mute=True))
@@ -153,7 +153,7 @@ async def test_pipecats_own_vad_can_end_turns():
 async def test_an_early_final_starts_a_reply_and_more_speech_withdraws_it():
     async with call(early_final=True, silence_timeout=3, turn_taking="silence") as user:
         await user.say(TRAIN, 0.8)
-        await until(lambda: user.llm.of(frames.LLMContextFrame))
+        await eventually(lambda: user.llm.of(frames.LLMContextFrame))
         assert words(user.stt.of(frames.EagerTranscriptionFrame)[0].text) == words(TRAIN) and not user.turns
         await user.say(FOX, 3.5)
         assert await user.wait(1) == [words(f"{TRAIN} {FOX}")]
@@ -168,7 +168,7 @@ async def test_calls_share_one_model_and_a_cancelled_one_disturbs_no_other():
         await staying.say(TRAIN)
         async with call() as leaving:
             await leaving.say(FOX)
-            await until(lambda: leaving.stt.of(frames.InterimTranscriptionFrame))
+            await eventually(lambda: leaving.stt.of(frames.InterimTranscriptionFrame))
             await leaving.worker.cancel()
     assert staying.transcripts == [words(TRAIN)]
     assert host()._services == loaded
@@ -178,22 +178,22 @@ async def test_it_goes_on_once_a_late_server_is_up():
     with closed_port() as url:
         async with call(url=url, api_key="secret", partials=False) as user:
             await user.say(0.02)
-            await until(lambda: user.errors)
+            await eventually(lambda: user.errors)
             with serve("--port", url.rpartition(":")[2], env={"EARFUL_API_KEY": "secret"}):
                 await user.say(TRAIN, 2.0)
-                await until(lambda: user.turns)
+                await eventually(lambda: user.turns)
                 await user.worker.cancel()
     assert user.turns == [words(TRAIN)]
 
 
 async def test_failures_reach_the_pipeline():
     async with call(model="no-such-model") as user:
-        await until(lambda: user.errors)
+        await eventually(lambda: user.errors)
     assert "no-such-model" in user.errors[0]
     with closed_port() as url:
         async with call(url=url) as user:
             await user.say(np.zeros(320, np.float32))
-            await until(lambda: user.errors)
+            await eventually(lambda: user.errors)
     assert "earful serve" in user.errors[0]
 
 

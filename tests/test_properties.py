@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
-from speech import noise
+from speech import Loudness, noise
 
 from earful.native.model import MelSettings
 from earful.native.vocabulary import Vocabulary
@@ -21,13 +21,6 @@ cuts = st.lists(st.floats(0, 1), max_size=12)
 
 def split(audio, shares):
     return np.split(audio, sorted(round(share * len(audio)) for share in shares))
-
-
-class Loudness:
-    frame_samples = 320
-
-    def detect(self, frames):
-        return (np.abs(frames).mean(axis=1) > 0.01).tolist()
 
 
 @given(st.lists(st.integers(1, 15_000), min_size=1, max_size=8), cuts, st.sampled_from([1600, 9600]))

@@ -1,6 +1,5 @@
 """Qwen3-ASR behind the stages and the server. Random weights say nothing, so some tests script what it writes."""
 
-import subprocess
 from unittest.mock import patch
 
 import compat
@@ -10,7 +9,7 @@ import speech
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from serving import EARFUL, serve
+from serving import command, serve
 from streams import finals, run, run_in_lockstep, text_of
 from support.references.qwen import mels_of
 from support.scripted_qwen import hear, scripted
@@ -173,5 +172,5 @@ async def test_prompts_reach_the_model_through_the_server(recognizer, qwen_check
 
 def test_verify_refuses_a_model_that_does_not_transcribe(qwen_checkpoint, environment, monkeypatch):
     monkeypatch.setenv("EARFUL_CACHE", environment["EARFUL_CACHE"])
-    done = subprocess.run([EARFUL, "models", "verify", qwen_checkpoint], capture_output=True, text=True)
+    done = command("models", "verify", qwen_checkpoint)
     assert done.returncode == 1 and "does not transcribe the sample" in done.stderr and "live, " in done.stdout

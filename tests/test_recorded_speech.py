@@ -16,7 +16,7 @@ async def test_files(recognizer, name, most):
 
 async def test_live_sentences(recognizer):
     some = clips("volunteers")[::3]
-    runs = [await run(recognizer, clip.audio()) for clip in some]
+    runs = [await run_in_lockstep(recognizer, clip.audio()) for clip in some]
     assert word_error_rate(some, list(map(text_of, runs))) < 5
     revised, appended = map(sum, zip(*map(revisions, runs), strict=True))
     assert revised < 0.1 * appended

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from serving import eventually, next_event, read_events, serve
+from speech import Loudness
 from streams import check_promises
 from websockets.asyncio.client import connect
 
@@ -191,13 +192,6 @@ async def test_a_queue_keeps_order_slows_its_senders_and_frees_them_when_closed(
     receiver.close()
     with pytest.raises(anyio.BrokenResourceError):
         await sender.send(0)
-
-
-class Loudness:
-    frame_samples = 320
-
-    def detect(self, frames):
-        return [bool(frame.any()) for frame in frames]
 
 
 @settings(max_examples=50)

@@ -8,7 +8,7 @@ import anyio
 import numpy as np
 import pytest
 from speech import FOX, RATE, TRAIN, at_rate, join, pcm, say, silence, words, write_wav
-from streams import check_promises, finals, run, text_of
+from streams import check_promises, finals, read_until, run, text_of
 
 import earful
 from earful.pipeline.graph import STAGES
@@ -17,23 +17,14 @@ from earful.stages.messages import Hypothesis
 from earful.stages.options import StreamOptions
 
 
-async def until(stream, kind):
-    events = []
-    async for event in stream:
-        events.append(event)
-        if event.type == kind:
-            return events
-    raise AssertionError(f"no {kind} in {events}")
-
-
 async def test_words_come_before_the_turn_ends(recognizer):
     async with recognizer.stream(idle_timeout=0) as stream:
         await stream.send(say(FOX)[: 2 * RATE])
-        events = await until(stream, "partial")  # of however much audio its step took in
+        events = await read_until(stream, "partial")  # of however much audio its step took in
         assert events[-1].append + events[-1].tentative and events[-1].audio <= 2
         await stream.send(say(FOX)[2 * RATE :])
         await stream.flush()
-        events += await until(stream, "flushed")
+        events += await read_until(stream, "flushed")
         assert (words(events[-2].text), events[-2].reason) == (words(FOX), "flush")
         await stream.flush()
         await stream.end()
@@ -45,7 +36,7 @@ async def test_words_come_before_the_turn_ends(recognizer):
 async def test_a_source_that_stops_sending_gets_its_final(recognizer):
     async with recognizer.stream(idle_timeout=0.2) as stream:
         await stream.send(say(TRAIN))
-        final = (await until(stream, "final"))[-1]
+        final = (await read_until(stream, "final"))[-1]
     assert (words(final.text), final.reason) == (words(TRAIN), "idle")
 
 
@@ -113,7 +104,7 @@ async def test_streams_at_once_equal_their_solo_runs_beside_one_that_fails_and_o
     async def fail():
         async with recognizer.stream(stages=(*STAGES[:-1], broken, STAGES[-1]), idle_timeout=0) as stream:
             await stream.send(clips[0][:RATE])
-            assert (await until(stream, "error"))[-1].fatal
+            assert (await read_until(stream, "error"))[-1].fatal
             with pytest.raises(earful.EarfulError, match="ZeroDivisionError"):
                 await anext(stream)
             with pytest.raises(earful.EarfulError, match="ZeroDivisionError"):
@@ -153,7 +144,7 @@ async def test_an_abandoned_stream_frees_its_state_and_tasks():
         for _ in range(3):
             async with service.stream(StreamOptions()) as stream:
                 await stream.send(say(FOX))
-                await until(stream, "partial")
+                await read_until(stream, "partial")
         await run_to_the_end(service)
         gc.collect()
         assert len(states) >= 3 and not any(state() for state in states)
@@ -171,7 +162,7 @@ async def test_unread_events_end_in_a_named_error():
         with pytest.raises(earful.EventOverflowError):
             for _ in range(200):
                 await stream.flush()
-        events = await until(stream, "error")
+        events = await read_until(stream, "error")
         assert ([event.seq for event in events], events[-1].code) == (list(range(21)), "event_overflow")
 
 

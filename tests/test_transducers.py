@@ -1,7 +1,6 @@
 """The transducers as users meet them: toy checkpoints through the websocket, and Parakeet's published weights."""
 
 import json
-import subprocess
 import urllib.request
 from itertools import pairwise
 
@@ -9,7 +8,7 @@ import corpus
 import numpy as np
 import pytest
 import speech
-from serving import EARFUL, converse, pieces, read_events, serve
+from serving import command, converse, pieces, read_events, serve
 from streams import check_promises, finals, run, run_in_lockstep, text_of
 from test_transducer_reference import checkpoint
 from toy_transducers import SENTENCES, SHORT, toy
@@ -179,10 +178,6 @@ def test_a_server_refuses_a_default_that_its_model_lacks():
 def test_toys_transcribe_a_file(kind, tmp_path):
     path = speech.write_wav(tmp_path / "talk.wav", speech.join(speech.TRAIN, 2, SHORT, 2, speech.FOX))
     assert earful.transcribe(path, toy(kind)).text == f"{speech.TRAIN} {SHORT} {speech.FOX}"
-
-
-def command(*arguments):
-    return subprocess.run([EARFUL, *map(str, arguments)], capture_output=True, text=True, timeout=280)
 
 
 def test_verify_tells_working_weights_from_others():

@@ -1,16 +1,15 @@
 """Whisper as users meet it, with the real whisper-tiny."""
 
-import subprocess
 from itertools import pairwise
 
 import jiwer
 import numpy as np
 import pytest
-from compat import deepgram_client, openai_client, two_turns, wav
+from compat import deepgram_client, openai_client, two_turns
 from hypothesis import given
 from hypothesis import strategies as st
-from serving import EARFUL, serve
-from speech import FOX, RATE, TRAIN, WEATHER, join, noise, pcm, say, silence, words, write_wav
+from serving import command, serve
+from speech import FOX, RATE, TRAIN, WEATHER, join, noise, pcm, say, silence, wav, words, write_wav
 from streams import finals, run, run_in_lockstep, text_of
 
 import earful
@@ -172,7 +171,7 @@ def test_alignment_finds_planted_spans_in_noise(lengths, seed):
 
 
 def test_verify():
-    done = subprocess.run([EARFUL, "models", "verify", MODEL], capture_output=True, text=True, timeout=240)
+    done = command("models", "verify", MODEL)
     assert done.returncode == 0 and f"{MODEL} works" in done.stdout
 
 
