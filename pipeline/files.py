@@ -84,16 +84,29 @@ async def _send_media(
             on_audio(seconds)
 
 
-async def transcribe_file(service: Service, path: str | os.PathLike[str], **options: Any) -> Transcript:
+async def run_file(
+    service: Service,
+    path: str | os.PathLike[str],
+    on_event: Callable[[Event], None],
+    pace: Pace = "file",
+    **options: Any,
+) -> None:
+    """`run_media` for a path, which any AudioError then names."""
+    try:
+        with open_audio(path) as file:
+            await run_media(service, Media(file), on_event, pace, **options)
+    except AudioError as error:
+        raise AudioError(f"{os.fspath(path)}: {error}") from error
+
+
+async def transcribe_file(
+    service: Service, path: str | os.PathLike[str], pace: Pace = "file", **options: Any
+) -> Transcript:
     turns: list[Final] = []
 
     def keep(event: Event) -> None:
         if isinstance(event, Final) and event.text:
             turns.append(event)
 
-    try:
-        with open_audio(path) as file:
-            await run_media(service, Media(file), keep, **options)
-    except AudioError as error:
-        raise AudioError(f"{os.fspath(path)}: {error}") from error
+    await run_file(service, path, keep, pace, **options)
     return Transcript(tuple(turns))

@@ -1,7 +1,6 @@
 """The `earful` command."""
 
 import argparse
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from earful.native.catalog import DEFAULT_MODEL
 from earful.native.errors import EarfulError
 from earful.pipeline.cli import listen, models, serve, transcribe
 from earful.pipeline.cli.common import complain
+from earful.pipeline.logs import log_to_stderr
 
 COMMANDS = {"transcribe": transcribe, "listen": listen, "serve": serve, "models": models}
 
@@ -33,8 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    logging.basicConfig(format="%(name)s: %(message)s")
-    logging.getLogger("earful").setLevel(logging.INFO)
+    log_to_stderr()
     try:
         status: int = anyio.run(arguments.run, arguments)
     except EarfulError as error:

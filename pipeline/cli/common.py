@@ -50,7 +50,7 @@ def complain(message: str) -> None:
 
 
 def print_stats(service: Service, audio: float, wall: float) -> None:
-    runtime, timings = service.scheduler.model.runtime, service.timings
+    runtime, timings = service.model.runtime, service.timings
     lines = [f"{'stage':22}{'seconds':>9}{'calls':>8}"]
     lines += [f"{stage:22}{seconds:9.3f}{timings.calls[stage]:8}" for stage, seconds in timings.seconds.items()]
     lines.append(

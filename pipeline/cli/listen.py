@@ -9,15 +9,13 @@ from typing import Any
 
 import anyio
 
-from earful.native.errors import AudioError
 from earful.pipeline.cli.common import add_stream_arguments, load_service, print_stats, stream_options
 from earful.pipeline.cli.display import LiveLine
-from earful.pipeline.files import open_audio, run_media
+from earful.pipeline.files import run_file
 from earful.pipeline.sample import SAMPLE
 from earful.pipeline.service import Service
 from earful.pipeline.stream import Stream, drive
 from earful.stages.events import End, Event
-from earful.stages.media import Media
 from earful.stages.microphone import Microphone
 from earful.stages.options import parse_options
 
@@ -46,11 +44,7 @@ async def run(arguments: argparse.Namespace) -> int:
         if microphone:
             await _listen(service, microphone, show, options)
         else:
-            try:
-                with open_audio(arguments.file) as file:
-                    await run_media(service, Media(file), show, "live", **options)
-            except AudioError as error:
-                raise AudioError(f"{arguments.file}: {error}") from error
+            await run_file(service, arguments.file, show, "live", **options)
         if arguments.stats:
             print_stats(service, audio, time.perf_counter() - start)
     return 0

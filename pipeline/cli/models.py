@@ -8,12 +8,10 @@ from earful.native.cpu import thread_count
 from earful.native.listings import MODELS
 from earful.native.vocabulary import letters
 from earful.pipeline.cli.common import complain, load_service
-from earful.pipeline.files import open_audio, run_media
+from earful.pipeline.files import transcribe_file
 from earful.pipeline.sample import SAMPLE, SAMPLE_TEXT
 from earful.pipeline.service import Service
 from earful.stages.context import Pace
-from earful.stages.events import Event, Final
-from earful.stages.media import Media
 
 ENOUGH = 0.8  # of the sample's words; a model that is loaded wrongly gets next to none
 
@@ -25,10 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def _hear_sample(service: Service, pace: Pace) -> float:
     """Prints the transcript, and returns how alike its words and the true ones are, from 0 to 1."""
-    events: list[Event] = []
-    with open_audio(SAMPLE) as file:
-        await run_media(service, Media(file), events.append, pace)
-    text = " ".join(event.text for event in events if isinstance(event, Final) and event.text)
+    text = (await transcribe_file(service, SAMPLE, pace)).text
     heard, true = ([letters(word) for word in some.split()] for some in (text, SAMPLE_TEXT))
     match = difflib.SequenceMatcher(None, heard, true, autojunk=False).ratio()
     print(f"{'as a file' if pace == 'file' else 'live'}, {match:.0%} of the words match: {text}")

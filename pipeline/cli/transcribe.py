@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, cast
 
 import anyio
@@ -57,15 +58,20 @@ async def run(arguments: argparse.Namespace) -> int:
 def _formatter(kind: str) -> Callable[[Event], str]:
     if kind == "jsonl":
         return lambda event: msgspec.json.encode(event).decode() + "\n"
-    subtitles = SubtitleWriter("srt" if kind == "srt" else "vtt")
+    return _line_formatter() if kind == "text" else partial(_as_cues, SubtitleWriter("srt" if kind == "srt" else "vtt"))
+
+
+def _as_cues(writer: SubtitleWriter, event: Event) -> str:
+    if isinstance(event, Ready):
+        return writer.header
+    return writer.turn(event.words) if isinstance(event, Final) else ""
+
+
+def _line_formatter() -> Callable[[Event], str]:
     separator = ""
 
     def render(event: Event) -> str:
         nonlocal separator
-        if kind != "text":
-            return (
-                subtitles.turn(event.words) if isinstance(event, Final) else subtitles.header * isinstance(event, Ready)
-            )
         if not isinstance(event, Final) or not event.text:
             return ""
         text, separator = separator + event.text, " "

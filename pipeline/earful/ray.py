@@ -1,7 +1,6 @@
 """The server as a Ray Serve application: `serve run earful.ray:app model=granite` (see docs/scaling.md)."""
 
 import argparse
-import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, NoReturn
@@ -13,6 +12,7 @@ from starlette.applications import Starlette
 from earful.native.catalog import DEFAULT_MODEL
 from earful.native.errors import OptionError
 from earful.pipeline.cli import serve as command
+from earful.pipeline.logs import log_to_stderr
 from earful.pipeline.server.app import create_app
 from earful.pipeline.server.hub import Hub
 from earful.pipeline.server.settings import Settings
@@ -109,8 +109,7 @@ def _replica(plan: _Plan, settings: Settings) -> Starlette:
 
     @asynccontextmanager
     async def lifespan(outer: Starlette) -> AsyncIterator[None]:
-        logging.basicConfig(format="%(name)s: %(message)s")
-        logging.getLogger("earful").setLevel(logging.INFO)
+        log_to_stderr()
         async with open_service(plan.model, plan.device, plan.threads) as service:
             hub = Hub(service, settings)
             await hub.admission.calibrate()

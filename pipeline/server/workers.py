@@ -25,6 +25,7 @@ from uvicorn.supervisors.multiprocess import Multiprocess, Process
 from earful.native.cpu import thread_count
 from earful.native.errors import EarfulError, OptionError
 from earful.native.model import Model
+from earful.pipeline.logs import log_to_stderr
 from earful.pipeline.server.app import create_app
 from earful.pipeline.server.compat.wyoming import serve_wyoming
 from earful.pipeline.server.hub import Hub
@@ -92,8 +93,7 @@ class _Worker:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self.app:
             return await self.app(scope, receive, send)
-        logging.basicConfig(format="%(name)s: %(message)s")
-        log.setLevel(logging.INFO)
+        log_to_stderr()
         await receive()
         try:
             async with service_of(self.model, self.load) as service:
