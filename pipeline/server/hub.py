@@ -1,6 +1,7 @@
 """What every protocol shares: the model, access, admission, metrics and the open sessions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import anyio
@@ -34,6 +35,7 @@ class Hub:
         self.sessions: dict[str, Session] = {}  # by id, which is a secret of the stream's owner
         self.drain_begun = anyio.Event()
         self._emptied = Signal()
+        self._arriving = 0  # uploads that have no session yet
 
     @property
     def draining(self) -> bool:
@@ -66,11 +68,24 @@ class Hub:
                 raise BusyError(f"{settings.max_connections} streams are open already: try again soon", RETRY_AFTER)
             if pace != "file":
                 self.admission.check()
-            elif sum(session.pace == "file" for session in self.sessions.values()) >= settings.max_uploads:
+            elif self._uploads() >= settings.max_uploads:
                 raise BusyError(f"{settings.max_uploads} uploads are running already: try again soon", RETRY_AFTER)
         except BusyError as error:
             self.metrics.refusals.labels(error.code).inc()
             raise
+
+    def _uploads(self) -> int:
+        return self._arriving + sum(session.pace == "file" for session in self.sessions.values())
+
+    @contextmanager
+    def upload_arriving(self) -> Iterator[None]:
+        """Holds a place for an upload that is stored before its session opens. Raises BusyError."""
+        self.check_room("file")
+        self._arriving += 1
+        try:
+            yield
+        finally:
+            self._arriving -= 1
 
     def enter(self, session: Session) -> None:
         self.check_room(session.pace)

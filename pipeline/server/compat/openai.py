@@ -45,8 +45,8 @@ async def translations(request: Request) -> Response:
 
 async def transcriptions(request: Request) -> Response:
     hub = hub_of(request)
-    hub.check_room("file")
-    form = await _read_form(request)
+    with hub.upload_arriving():
+        form = await _read_form(request)
     try:
         if not isinstance(file := form.get("file"), UploadFile):
             raise OptionError("`file` is missing: send the audio as a file in the form")
