@@ -9,21 +9,12 @@ import numpy as np
 import pytest
 from cutting import proxy_to, random_budgets
 from serving import eventually, pieces, serve
-from speech import FOX, TRAIN, at_rate, join, pcm, words
-from streams import check_promises, finals, run, text_of
+from speech import FOX, TRAIN, WIND, at_rate, join, pcm, words
+from streams import check_promises, finals, read_until, run, text_of
 from websockets.asyncio.client import connect
 
 import earful
 from earful.pipeline.client import remote
-
-WIND = "It will be cold and windy in the north."
-
-
-async def until(stream, kind, events):
-    async for event in stream:
-        events.append(event)
-        if event.type == kind:
-            return event
 
 
 def outcome(events):
@@ -51,7 +42,7 @@ async def test_remote_and_local_streams_agree(server, recognizer):
 
 
 async def test_a_broken_connection_ends_no_turn_but_a_quiet_client_does(server):
-    audio, events = join(FOX), []
+    audio = join(FOX)
     async with proxy_to(server.port) as proxy, earful.connect(proxy.url, idle_timeout=0.3) as stream:
         proxy.deaf, taken = True, server.metric("earful_audio_seconds_total")  # neither end can tell yet
         await stream.send(audio[:20_000])
@@ -62,7 +53,7 @@ async def test_a_broken_connection_ends_no_turn_but_a_quiet_client_does(server):
         await stream.send(audio[20_000:])
         await anyio.sleep(0.6)
         proxy.down = False
-        final = await until(stream, "final", events)
+        *_, final = await read_until(stream, "final")
     assert (words(final.text), final.reason) == (words(FOX), "idle")
 
 
@@ -71,9 +62,9 @@ async def test_a_new_server_goes_on_from_the_last_final(server):
     with serve() as doomed:
         async with proxy_to(doomed.port) as proxy, earful.connect(proxy.url, idle_timeout=0) as stream:
             await stream.send(first)
-            await until(stream, "final", events)
+            events += await read_until(stream, "final")
             await stream.send(second[:24_000])
-            await until(stream, "speech_start", events)
+            events += await read_until(stream, "speech_start")
             proxy.port = server.port
             doomed.process.kill()
             await stream.send(second[24_000:])
@@ -121,7 +112,8 @@ async def test_giving_up_is_an_error_and_never_a_normal_end(server):
         proxy.cut()
         events = []
         with pytest.raises(earful.ResumeError, match=r"for 0\.3 s"):
-            await until(stream, "end", events)
+            async for event in stream:
+                events.append(event)
         assert (events[-1].code, events[-1].fatal) == ("cannot_resume", True)
         with pytest.raises(earful.ResumeError):
             await stream.send(b"\0\0")
@@ -136,3 +128,15 @@ async def test_mistakes_are_reported_at_once(server):
         await run(server.url + "/elsewhere")
     with pytest.raises(earful.OptionError, match="sample_rate"):
         await run(server.url, sample_rate=5)
+    with pytest.raises(earful.OptionError, match="fewer hotwords"):
+        await run(server.url, hotwords=[f"name number {number}" for number in range(500)])
+    with pytest.raises(earful.OptionError, match="URL must be like"):
+        earful.connect("ws://127.0.0.1:99999")
+    with pytest.raises(earful.OptionError, match="API key") as refused:
+        earful.connect(server.url, api_key="secret\nkey")
+    assert "secret" not in str(refused.value)
+
+
+async def test_an_option_of_none_is_left_out_as_in_process(server):
+    events = await run(server.url, language=None, lookahead=None, context=None, delay=None)
+    assert [event.type for event in events] == ["ready", "end"]

@@ -3,14 +3,13 @@
 import asyncio
 import json
 import ssl
-import subprocess
 import urllib.error
 import urllib.request
 
 import anyio
 import pytest
 import trustme
-from serving import EARFUL, converse, eventually, next_event, read_events, serve
+from serving import command, converse, eventually, next_event, read_events, serve
 from speech import FOX, join, pcm, words
 from streams import text_of
 from websockets.asyncio.client import connect
@@ -35,7 +34,7 @@ def locked(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def strict():
-    limits = ("--max-frame", 10_000, "--max-upload", 1000, "--max-connections", 3)
+    limits = ("--max-frame", 10_000, "--max-upload", 1000, "--max-connections", 3, "--max-uploads", 1)
     with serve(*limits, "--resume-expiry", 0.3, "--max-unread", 20, "--allow-origin", "https://app.example/") as server:
         yield server
 
@@ -66,6 +65,11 @@ async def test_every_way_to_send_a_key(locked, key, status):
     ]
     for query, settings in ways:
         assert await handshake(locked.ws(**query), ssl=locked.tls, **settings) == status
+
+
+async def test_the_client_takes_a_key_as_it_is_read_from_a_file(locked):
+    async with earful.connect(locked.url, api_key=KEY + "\n", ssl=locked.tls, patience=0) as stream:
+        assert (await anext(stream)).type == "ready"
 
 
 async def test_only_health_needs_no_key(locked):
@@ -126,6 +130,17 @@ async def test_the_connection_limit(strict):
         assert [event.code for event in await read_events(fourth)] == ["busy"]
 
 
+async def test_a_form_counts_as_an_upload_while_it_arrives(strict):
+    await eventually(lambda: not strict.metric("earful_open_streams"))
+    path = "/v1/audio/transcriptions"
+    async with await anyio.connect_tcp("127.0.0.1", strict.port) as slow:
+        headers = "Host: localhost", "Content-Length: 900", "Content-Type: multipart/form-data; boundary=x"
+        await slow.send("\r\n".join([f"POST {path} HTTP/1.1", *headers, "Expect: 100-continue", "", ""]).encode())
+        assert (await slow.receive()).startswith(b"HTTP/1.1 100")
+        assert fetch(strict.url + path, data=b"").status == 503
+    await eventually(lambda: fetch(strict.url + path, data=b"").status == 400)
+
+
 async def test_a_resumable_stream_expires(strict):
     await eventually(lambda: not strict.metric("earful_open_streams"))
     async with connect(strict.ws(resumable="true")) as socket:
@@ -182,5 +197,5 @@ def test_a_mistake_at_start_is_one_line(server, tmp_path):
         (["--tls-cert", tmp_path / "empty"], "certificate"),
         (["--api-key-file", tmp_path / "empty"], "no API key"),
     ]:
-        done = subprocess.run([EARFUL, "serve", *map(str, flags)], capture_output=True, text=True, timeout=60)
+        done = command("serve", *flags)
         assert done.returncode == 1 and done.stderr.count("\n") == 1 and named in done.stderr

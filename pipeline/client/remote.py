@@ -2,9 +2,11 @@
 
 import asyncio
 import random
+import re
 import time
 from collections import deque
 from contextlib import suppress
+from http import HTTPStatus
 from ssl import SSLContext, SSLEOFError
 from typing import Any, Self
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -28,6 +30,7 @@ from earful.stages.signals import Signal
 SILENT_SECONDS = 15  # three of the server's heartbeats
 UNSENT_SECONDS = 60  # of audio, before `send` waits: a microphone can run on through a break
 FIRST_DELAY, LONGEST_DELAY = 0.01, 2.0
+BAD_URL = "the server's URL must be like ws://localhost:8765"
 SCHEMES = {"ws": "ws", "http": "ws", "wss": "wss", "https": "wss"}
 ERRORS = {kind.code: kind for kind in EarfulError.__subclasses__() if kind.__module__ == errors.__name__}
 
@@ -40,12 +43,15 @@ class RemoteStream:
     ) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"ws://{url}")
+            _ = parts.port  # checks it
             path = parts.path.rstrip("/").removesuffix("/v1/stream") + "/v1/stream"
             self._url = parts._replace(scheme=SCHEMES[parts.scheme], path=path, query="", fragment="").geturl()
         except (KeyError, ValueError) as error:
-            raise OptionError("the server's URL must be like ws://localhost:8765") from error
-        given = {name: values if len(values) > 1 else values[0] for name, values in parse_qs(parts.query).items()}
-        api_key = given.pop("api_key", api_key)  # type: ignore[assignment]
+            raise OptionError(BAD_URL) from error
+        given: dict[str, Any] = {
+            name: values if len(values) > 1 else values[0] for name, values in parse_qs(parts.query).items()
+        }
+        headers = _key_header(given.pop("api_key", api_key))
         given |= options
         self.options = parse_options(given)
         self._reader = PcmReader(self.options)
@@ -53,9 +59,9 @@ class RemoteStream:
         self._floats = self.options.encoding == "f32le"
         wire = msgspec.structs.replace(self.options, channels=1, encoding="f32le" if self._floats else "s16le")
         names = (*given, "sample_rate", "channels", "encoding")
-        self._query = {name: getattr(wire, name) for name in names} | {"resumable": "true"}
-        self._settings: dict[str, Any] = {"ssl": ssl} if ssl else {}
-        self._settings["additional_headers"] = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._query = {name: value for name in names if (value := getattr(wire, name)) is not None}
+        self._query["resumable"] = "true"
+        self._settings: dict[str, Any] = {"additional_headers": headers} | ({"ssl": ssl} if ssl else {})
         self._patience = patience
         self._journal = Journal(sample_bytes(wire))
         self._unread: deque[Event] = deque()
@@ -158,7 +164,7 @@ class RemoteStream:
             try:
                 return await self._converse()
             except InvalidURI as error:
-                raise OptionError("the server's URL must be like ws://localhost:8765") from error
+                raise OptionError(BAD_URL) from error
             except InvalidStatus as error:
                 problem = _denial(error, known=bool(self.id))
                 if not isinstance(problem, BusyError) or not self.id:
@@ -235,6 +241,14 @@ class RemoteStream:
         self._seq += 1
 
 
+def _key_header(api_key: str | None) -> dict[str, str]:
+    """A key read from a file ends in a line break. websockets would quote a bad one in its error."""
+    key = str(api_key or "").strip()
+    if not re.fullmatch(r"[ -~\x80-\xff]*", key):
+        raise OptionError("the API key has a character that a header cannot hold: copy it again")
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
 def _rebuilt(error: Error | Refused) -> EarfulError:
     if error.retry_after is not None:
         rebuilt: EarfulError = BusyError(error.message, error.retry_after)
@@ -247,6 +261,8 @@ def _rebuilt(error: Error | Refused) -> EarfulError:
 def _denial(error: InvalidStatus, *, known: bool) -> EarfulError:
     """A proxy with no live server may answer with any status. If the URL is `known` to be right, that will pass."""
     response = error.response
+    if response.status_code == HTTPStatus.REQUEST_URI_TOO_LONG:
+        return OptionError("the options do not fit in a URL: give fewer hotwords, or a shorter context")
     passing = response.status_code in (429, 502, 503, 504)
     try:
         refusal = msgspec.json.decode(response.body, type=dict[str, Refused])["error"]
