@@ -34,7 +34,7 @@ class Widened(Checkpoint):
     """
 
     def take(self, name: str, *shape: int) -> Floats:
-        tensor = super().take(name, *self._shapes[name])
+        tensor = super().take(name, *self._entries[name].shape)
         if name.endswith(("layernorm.weight", "model.norm.weight")):
             tensor *= (len(tensor) / shape[0]) ** 0.5
         return np.pad(tensor, [(0, size - have) for size, have in zip(shape, tensor.shape, strict=True)])
@@ -96,7 +96,7 @@ def compare(repository: str, formats: list[kernels.Precision], widen: bool) -> N
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repository", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--formats", nargs="+", default=["f32", "int8", "int7", *get_args(kernels.BlockFormat)])
+    parser.add_argument("--formats", nargs="+", default=["f32", "int8", "int8s", *get_args(kernels.BlockFormat)])
     parser.add_argument("--widen", action="store_true", help="pad the widths to multiples of 1024")
     arguments = parser.parse_args()
     compare(arguments.repository, arguments.formats, arguments.widen)

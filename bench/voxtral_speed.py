@@ -24,11 +24,14 @@ import cffi
 import numpy as np
 from support.checkpoints.voxtral import SIZES, kept
 
-from earful.native import catalog, kernels, modelfile, voxtral
+from earful.native import catalog, kernels, modelfile
 from earful.native.arrays import Array, page_aligned
+from earful.native.family import Precisions
 from earful.native.graph import Runtime, Segment
 from earful.native.model import Step, complete
+from earful.native.voxtral.config import read_config
 from earful.native.voxtral.model import LiveState, Voxtral
+from earful.native.voxtral.weights import memory_needed
 
 MINUTE = 750  # tokens
 # A core reads fastest with several runs of memory on the go, each fetched ahead.
@@ -63,7 +66,7 @@ def convert(name: str, folder: Path, decoder: Any) -> None:
 
     with mock.patch.object(modelfile, "write", write_and_report):
         catalog.load(name, device="cpu")
-    needed = voxtral.memory_needed(folder, precision, decoder or precision)
+    needed = memory_needed(read_config(folder), Precisions(precision, decoder or precision))
     print(f"{peak_gigabytes():.2f} GB once loaded; a refusal asks for {needed / 1e9:.2f} GB")
 
 

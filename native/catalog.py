@@ -4,8 +4,9 @@ import hashlib
 import importlib
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 import filelock
 import msgspec
@@ -16,10 +17,11 @@ from earful.native.checkpoint import Checkpoint, read_json
 from earful.native.cpu import thread_count
 from earful.native.download import fetch, fetch_unchecked
 from earful.native.errors import ModelError, OptionError
+from earful.native.family import Family, Precisions
 from earful.native.graph import Runtime
 from earful.native.listings import FAMILIES, MODELS, Listing
 from earful.native.memory import require_memory, weight_bytes
-from earful.native.model import Family, LanguageFamily, Model
+from earful.native.model import Model
 
 log = logging.getLogger("earful")
 
@@ -36,7 +38,8 @@ def cache_folder() -> Path:
 
 def languages_of(name: str) -> tuple[str, ...]:
     """ISO 639-1 codes. A folder does not state its own, so it gets those of all the known models."""
-    named = [listing for key, listing in MODELS.items() if _split(name)[0] in (key, listing.repository.split("/")[1])]
+    name = name.partition(":")[0]
+    named = [listing for key, listing in MODELS.items() if name in (key, listing.title)]
     return tuple(dict.fromkeys(code for listing in named or MODELS.values() for code in listing.languages))
 
 
@@ -44,9 +47,10 @@ def converted_path(model: str, precision: kernels.Precision) -> Path:
     """Where the converted model is, or will be."""
     model, chosen = _split(model)
     if listing := _listing(model):
-        key = f"{listing.repository.split('/')[1]}-{listing.revision[:12]}"
-    elif (folder := Path(model).expanduser().resolve()).is_dir():
-        stats = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.glob("*.*"))]
+        key = f"{listing.title}-{listing.revision[:12]}"
+    elif folder := _folder(model):
+        files = filter(Path.exists, sorted(folder.glob("*.*")))  # a link may lead nowhere
+        stats = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         key = "local-" + hashlib.sha256(repr((str(folder), stats)).encode()).hexdigest()[:12]
     else:
         raise ModelError(f"{model!r} is neither a folder nor a known model ({', '.join(MODELS)})")
@@ -66,7 +70,8 @@ def load(
         from earful.native.stock import StockRuntime
 
         runtime = StockRuntime(gpu, chosen.precision, threads, file.tensors)
-    return _family(file.header.family).load(file, runtime)
+    family = _family(file.header.family)
+    return family.model(msgspec.json.decode(file.header.config, type=family.config), file.header.tokenizer, runtime)
 
 
 def kernels_for(device: str) -> kernels.Kernels:
@@ -77,7 +82,7 @@ def converted(model: str, precision: kernels.Precision) -> modelfile.ModelFile:
     """Downloads and converts on first use, and again if the converted file is damaged."""
     path = converted_path(model, precision)
     try:
-        return _read_if_sound(path) or _convert(model, path, precision)
+        return _read_if_sound(path) or _convert_once(model, path, precision)
     except OSError as error:
         raise ModelError(f"cannot use the model cache ({error}): free space, or set EARFUL_CACHE") from error
 
@@ -85,7 +90,7 @@ def converted(model: str, precision: kernels.Precision) -> modelfile.ModelFile:
 def _split(model: str) -> tuple[str, kernels.BlockFormat | None]:
     """NAME:FORMAT chooses the format of a language model's weights."""
     name, colon, suffix = model.rpartition(":")
-    if not colon or Path(model).expanduser().is_dir():
+    if not colon or _folder(model):
         return model, None
     if suffix.lower() not in (formats := get_args(kernels.BlockFormat)):
         raise ModelError(f"{model!r} is no folder, and {suffix!r} is not one of the formats {', '.join(formats)}")
@@ -96,10 +101,17 @@ def _listing(model: str) -> Listing | None:
     return next((listing for name, listing in MODELS.items() if model in (name, listing.repository)), None)
 
 
-def _family(model_type: str) -> Family:
+def _folder(model: str) -> Path | None:
+    with suppress(OSError, RuntimeError):  # too long a name, or the home of an unknown ~user
+        if (folder := Path(model).expanduser()).is_dir():
+            return folder.resolve()
+    return None
+
+
+def _family(model_type: str) -> Family[Any]:
     if model_type not in FAMILIES:
         raise ModelError(f"models of type {model_type!r} are not supported, only: {', '.join(FAMILIES)}")
-    return cast(Family, importlib.import_module(FAMILIES[model_type]))
+    return cast(Family[Any], importlib.import_module(FAMILIES[model_type]).FAMILY)
 
 
 def _read_if_sound(path: Path) -> modelfile.ModelFile | None:
@@ -109,39 +121,43 @@ def _read_if_sound(path: Path) -> modelfile.ModelFile | None:
         return None
 
 
-def _convert(model: str, path: Path, precision: kernels.Precision) -> modelfile.ModelFile:
+def _convert_once(model: str, path: Path, precision: kernels.Precision) -> modelfile.ModelFile:
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.parent / "lock"):
         if file := _read_if_sound(path):  # another process did it while we waited
             return file
         if path.exists():
             log.warning("%s is damaged: converting the model again", path)
-        model, chosen = _split(model)
-        folder = _fetch(model, path.parent, weights=False)
-        model_type = read_json(folder / "config.json", _Kind).model_type
-        family = _family(model_type)
-        has_decoder = getattr(family, "HAS_LANGUAGE_MODEL", False)
-        if chosen and not has_decoder:
-            raise OptionError(f"only a model whose decoder is a language model takes a format: leave out ':{chosen}'")
-        if has_decoder and precision == "f16":  # a step reads all of a decoder's weights, so fewer bits are faster
-            chosen = chosen or "q8_0"
-        if hasattr(family, "memory_needed"):
-            require_memory(family.memory_needed(folder, precision, chosen or precision))
-        checkpoint = Checkpoint(_fetch(model, path.parent, weights=True))
-        require_memory(weight_bytes(checkpoint.parameters, chosen or precision))
-        log.info("converting %s for this machine, once", model)
-        if has_decoder:
-            config, tensors = cast(LanguageFamily, family).convert(checkpoint, precision, chosen or precision)
-        else:
-            config, tensors = family.convert(checkpoint, precision)
-        tokenizer = getattr(family, "tokenizer", _tokenizer_json)(checkpoint.folder)
-        header = modelfile.Header(model_type, precision, msgspec.json.encode(config).decode(), tokenizer)
-        modelfile.write(path, header, tensors)
+        _convert(*_split(model), path, precision)
     return modelfile.read(path)
 
 
+def _convert(model: str, chosen: kernels.BlockFormat | None, path: Path, precision: kernels.Precision) -> None:
+    """All that can refuse a model without its weights comes before they are downloaded."""
+    folder = _fetch(model, path.parent, weights=False)
+    model_type = read_json(folder / "config.json", _Kind).model_type
+    family = _family(model_type)
+    precisions = _precisions(family, precision, chosen)
+    config, tokenizer = family.read_config(folder), family.read_tokenizer(folder)
+    if family.memory_needed:
+        require_memory(family.memory_needed(config, precisions))
+    checkpoint = Checkpoint(_fetch(model, path.parent, weights=True))
+    require_memory(weight_bytes(checkpoint.parameters, precisions.decoder))
+    log.info("converting %s for this machine, once", model)
+    header = modelfile.Header(model_type, precision, msgspec.json.encode(config).decode(), tokenizer)
+    modelfile.write(path, header, family.tensors(checkpoint, config, precisions))
+
+
+def _precisions(family: Family[Any], precision: kernels.Precision, chosen: kernels.BlockFormat | None) -> Precisions:
+    if chosen and not family.has_language_model:
+        raise OptionError(f"only a model whose decoder is a language model takes a format: leave out ':{chosen}'")
+    if family.has_language_model and precision == "f16":
+        chosen = chosen or "q8_0"  # a step reads all of a decoder's weights, so fewer bits are faster
+    return Precisions(precision, chosen or precision)
+
+
 def _fetch(model: str, cache: Path, *, weights: bool) -> Path:
-    """The checkpoint's folder, with either its weights or all else. The rest comes first, as it may rule them out."""
+    """The checkpoint's folder, with either its weights or all else."""
     listing = _listing(model)
     if not listing:
         return Path(model).expanduser()
@@ -152,7 +168,3 @@ def _fetch(model: str, cache: Path, *, weights: bool) -> Path:
         if pinned.name.endswith(".safetensors") == weights:
             fetch(listing.repository, listing.revision, pinned, cache)
     return cache
-
-
-def _tokenizer_json(folder: Path) -> str:
-    return bytes(read_json(folder / "tokenizer.json", msgspec.Raw)).decode()

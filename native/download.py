@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from earful.native.errors import ModelError
 
+SPARE_COPIES = "model.fp32*"  # Whisper large-v3 has its weights again, at twice the size
+
 
 class PinnedFile(NamedTuple):
     name: str
@@ -42,7 +44,9 @@ def fetch_unchecked(repository: str, revision: str, wanted: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
+        folder = Path(
+            snapshot_download(repository, revision=revision, allow_patterns=wanted, ignore_patterns=SPARE_COPIES)
+        )
     except Exception as error:  # as above
         cause = " ".join(str(error).split())
         raise ModelError(

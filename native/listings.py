@@ -1,9 +1,9 @@
-"""The models that Earful knows by name, and the module of each family."""
+"""The models that Earful knows by name, with their pinned files, and the package of each family."""
 
 from typing import NamedTuple
 
 from earful.native.download import PinnedFile
-from earful.native.whisper_pins import WHISPER_LANGUAGES, WHISPER_PINS
+from earful.native.languages import EUROPEAN, QWEN_LANGUAGES, WHISPER_LANGUAGES
 
 
 class Listing(NamedTuple):
@@ -14,12 +14,17 @@ class Listing(NamedTuple):
     languages: tuple[str, ...] = ("en",)
     extras: tuple[str, ...] = ("processor_config.json", "tokenizer.json")  # to fetch, where no files are pinned
 
+    @property
+    def title(self) -> str:
+        return self.repository.split("/")[1]
 
+
+CHECKED = "checked with the published weights"
 UNCHECKED = "NOT run with the published weights, only with random and toy ones: try `earful models verify`"
 RANDOM_ONLY = "NOT run with the published weights, only with random ones: try `earful models verify`"
-EUROPEAN = tuple("en bg cs da de es et fi fr hr hu it nl pl pt ro ru sk sv uk".split())  # noqa: SIM905
-QWEN_LANGUAGES = tuple(
-    "en ar cs da de el es fa fi fil fr hi hu id it ja ko mk ms nl pl pt ro ru sv th tr vi yue zh".split()  # noqa: SIM905
+_SMALL_WHISPERS = (
+    PinnedFile("preprocessor_config.json", 184990, "9b5cd03a36fbb8a627c64d98a5b5b126ead95a77720723944487311f0110b666"),
+    PinnedFile("tokenizer.json", 2480466, "27fc476bfe7f17299480be2273fc0608e4d5a99aba2ab5dec5374b4482d1a566"),
 )
 MODELS = {
     "granite": Listing(
@@ -35,7 +40,7 @@ MODELS = {
                 "model.safetensors", 946311576, "5b569c3744c42a9172ac976881539926b66176d03fbaaa3c51b5d2960067f6fc"
             ),
         ),
-        "Granite Speech 5 TurboCTC, 470M parameters; checked with the published weights",
+        f"Granite Speech 5 TurboCTC, 470M parameters; {CHECKED}",
         ("en", "fr", "de", "es", "pt", "it", "ja"),
     ),
     "parakeet": Listing(
@@ -51,7 +56,7 @@ MODELS = {
                 "model.safetensors", 2508311120, "3a2026366188c8c68598edbbff92f8d11590a08e0ae2e6775544e7b07d6a5e11"
             ),
         ),
-        "Parakeet TDT v3, 600M parameters, multilingual; checked with the published weights",
+        f"Parakeet TDT v3, 600M parameters, multilingual; {CHECKED}",
         (*EUROPEAN, "el", "lt", "lv", "mt", "sl"),
     ),
     "parakeet-en": Listing(
@@ -72,19 +77,81 @@ MODELS = {
     ),
     **{
         name: Listing(
-            f"Qwen/Qwen3-ASR-{size}-hf", "main", (), f"Qwen3-ASR {size}, multilingual; {RANDOM_ONLY}", QWEN_LANGUAGES
+            f"Qwen/Qwen3-ASR-{size}-hf",
+            "main",
+            (),
+            f"Qwen3-ASR {size}, multilingual; {RANDOM_ONLY}",
+            tuple(QWEN_LANGUAGES),
         )
         for name, size in (("qwen3-asr-0.6b", "0.6B"), ("qwen3-asr-1.7b", "1.7B"))
     },
-    **{
-        f"whisper-{size}": Listing(
-            f"openai/whisper-{size}",
-            *WHISPER_PINS[size],
-            f"Whisper {size}, {millions}M parameters, multilingual; checked with the published weights",
-            WHISPER_LANGUAGES + ("yue",) * size.startswith("large"),
-        )
-        for size, millions in {"tiny": 39, "base": 74, "small": 244, "large-v3-turbo": 809}.items()
-    },
+    "whisper-tiny": Listing(
+        "openai/whisper-tiny",
+        "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
+        (
+            *_SMALL_WHISPERS,
+            PinnedFile("config.json", 1983, "ffdccec4f3211f4c63310f2b7098f309fe70f3952cedc5e4d11e43f5b2379b98"),
+            PinnedFile(
+                "generation_config.json", 3747, "a5d5325911f16e74001a72fa13d6e208eee51548f994646de1f4b4cc8b35b512"
+            ),
+            PinnedFile(
+                "model.safetensors", 151061672, "7ebd0e69e78190ffe1438491fa05cc1f5c1aa3a4c4db3bc1723adbb551ea2395"
+            ),
+        ),
+        f"Whisper tiny, 39M parameters, multilingual; {CHECKED}",
+        WHISPER_LANGUAGES,
+    ),
+    "whisper-base": Listing(
+        "openai/whisper-base",
+        "e37978b90ca9030d5170a5c07aadb050351a65bb",
+        (
+            *_SMALL_WHISPERS,
+            PinnedFile("config.json", 1983, "a153c53883a6799b6f056b4a8d1a515c9926d03994682ba88a7616618d7da0c1"),
+            PinnedFile(
+                "generation_config.json", 3807, "444b3f636d2fff89dd9ecf549e2a085b61f7ff0fa0246d4628bac6a3b8cc9ba4"
+            ),
+            PinnedFile(
+                "model.safetensors", 290403936, "07cadb9f25677c8d50df603e66a98fbd842cce45047139baeb16e6219a1e807b"
+            ),
+        ),
+        f"Whisper base, 74M parameters, multilingual; {CHECKED}",
+        WHISPER_LANGUAGES,
+    ),
+    "whisper-small": Listing(
+        "openai/whisper-small",
+        "973afd24965f72e36ca33b3055d56a652f456b4d",
+        (
+            *_SMALL_WHISPERS,
+            PinnedFile("config.json", 1967, "e6a2b489da1b5aed65a8eb8d1e7466fa867ad5643a8bc138ba708bd56b2875c4"),
+            PinnedFile(
+                "generation_config.json", 3868, "71565b8ef50d0bf7a1193ed4bbed195b94e70c18894d81bba2f1233dcec3ab53"
+            ),
+            PinnedFile(
+                "model.safetensors", 966995080, "1d7734884874f1a1513ed9aa760a4f8e97aaa02fd6d93a3a85d27b2ae9ca596b"
+            ),
+        ),
+        f"Whisper small, 244M parameters, multilingual; {CHECKED}",
+        WHISPER_LANGUAGES,
+    ),
+    "whisper-large-v3-turbo": Listing(
+        "openai/whisper-large-v3-turbo",
+        "41f01f3fe87f28c78e2fbf8b568835947dd65ed9",
+        (
+            PinnedFile("config.json", 1256, "c5b526b3e3cd64cd8940dabb45e8ba726629e22d8ed389c29b552f9140daf04a"),
+            PinnedFile(
+                "generation_config.json", 3772, "cce11bfe3aaa6ae9e072ea2637caaec8795e68d9b67e655a5af16ee509681a4c"
+            ),
+            PinnedFile(
+                "preprocessor_config.json", 340, "7ccc62c6f2765af1f3b46c00c9b5894426835a05021c8b9c01eecb6dfb542711"
+            ),
+            PinnedFile("tokenizer.json", 2710337, "297b13372ac43916285644fb9687add3cc62ee2a1adb60da3dc25cc94c1871fd"),
+            PinnedFile(
+                "model.safetensors", 1617824864, "542566a422ae4f3fd23f1ba11add198fca01bbf82e66e6a2857b3f608b1eb9d1"
+            ),
+        ),
+        f"Whisper large-v3-turbo, 809M parameters, multilingual; {CHECKED}",
+        (*WHISPER_LANGUAGES, "yue"),
+    ),
     "whisper-large-v3": Listing(
         "openai/whisper-large-v3",
         "main",
@@ -104,7 +171,7 @@ MODELS = {
     ),
 }
 
-# From config.json's model_type to the module that implements `Family`.
+# From config.json's model_type to the package that has its `FAMILY` (see family.py).
 FAMILIES = {
     "granite_speech5_ctc": "earful.native.granite",
     "nemotron3_5_asr": "earful.native.transducer",

@@ -1,7 +1,9 @@
 """Mel filters, and Whisper's log-mel features, which other families have taken over."""
 
 import math
+from typing import Literal
 
+import msgspec
 import numpy as np
 
 from earful.native.arrays import Floats
@@ -9,6 +11,15 @@ from earful.native.model import SAMPLE_RATE, MelSettings
 
 WHISPER_SILENCE = -10.0  # the log-mel of zeros
 WHISPER_RANGE = 8.0  # below the loudest, in powers of ten
+
+
+class WhisperFeatures(msgspec.Struct, frozen=True):
+    """A feature extractor's published settings, which must be those of `whisper_mels`."""
+
+    feature_size: int
+    sampling_rate: Literal[16000]
+    n_fft: Literal[400]
+    hop_length: Literal[160]
 
 
 def slaney_filters(count: int, fft: int) -> Floats:

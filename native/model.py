@@ -1,18 +1,13 @@
-"""What a model family supplies. Nothing outside a family's own module names it."""
+"""What stages ask of a loaded model, whatever its family."""
 
 from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeGuard, TypeVar
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from earful.native.arrays import Floats
-from earful.native.checkpoint import Checkpoint
 from earful.native.graph import Runtime
-from earful.native.kernels import Precision
-from earful.native.modelfile import ModelFile
-from earful.native.quantise import NamedArrays
 from earful.native.vocabulary import Vocabulary
 
 SAMPLE_RATE = 16_000
@@ -127,28 +122,6 @@ class ContinuousModel(Model, Protocol):
 
 def is_continuous(model: Model) -> TypeGuard[ContinuousModel]:
     return model.continuous
-
-
-class Family(Protocol):
-    """A family's module. It may also have these:
-
-    `tokenizer(folder)` gives the text of a tokenizer.json, where the checkpoint has another kind.
-    `memory_needed(folder, precision, decoder_precision)` gives bytes, before the weights are downloaded.
-    """
-
-    def convert(self, checkpoint: Checkpoint, precision: Precision) -> tuple[msgspec.Struct, NamedArrays]: ...
-
-    def load(self, file: ModelFile, runtime: Runtime) -> Model: ...
-
-
-class LanguageFamily(Protocol):
-    """The module of a family whose decoder's weights have a format of their own. It also has `load`."""
-
-    HAS_LANGUAGE_MODEL: bool
-
-    def convert(
-        self, checkpoint: Checkpoint, precision: Precision, decoder_precision: Precision
-    ) -> tuple[msgspec.Struct, NamedArrays]: ...
 
 
 def advance(work: Sliced[list[Any]], steps: int) -> list[Any] | None:

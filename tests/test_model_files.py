@@ -9,6 +9,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -142,11 +143,15 @@ def edit_config(**changes):
         (edit_tensors(lambda t: t.update(stray=np.zeros(1))), "unexpected tensor, stray"),
         (edit_tensors(lambda t: t.update({"encoder.out.bias": np.zeros(3)})), r"out.bias .* shape \(3,\)"),
         (edit_tensors(lambda t: t.update({"encoder.out.bias": np.full(128, np.nan)})), "out.bias .* NaN"),
+        (edit_tensors(lambda t: t.update({"encoder.out.bias": np.ones(128, np.int8)})), "out.bias .* quantised"),
+        (edit_tensors(lambda t: t.update({"encoder.out.bias": np.ones(128, ml_dtypes.float8_e4m3fn)})), "quantised"),
         (edit_config(hidden_act="gelu"), "hidden_act"),
         (edit_config(model_type="bert"), "'bert' are not supported"),
         (lambda folder: os.truncate(folder / "model.safetensors", 100_000), "model.safetensors is damaged"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "tokenizer.json"),
         (lambda folder: (folder / "tokenizer.json").write_text("{}"), "tokenizer.json"),
+        (lambda folder: (folder / "tokenizer.json").write_bytes(b'"caf\xe9"'), "tokenizer.json"),
+        (lambda folder: (folder / "model-2.safetensors").symlink_to("gone"), "model-2.safetensors is .* unreadable"),
     ],
 )
 def test_a_bad_checkpoint_is_named(tiny_checkpoint, empty_cache, tmp_path, damage, message):
@@ -154,6 +159,20 @@ def test_a_bad_checkpoint_is_named(tiny_checkpoint, empty_cache, tmp_path, damag
     damage(folder)
     with pytest.raises(earful.ModelError, match=message):
         catalog.load(str(folder))
+
+
+@pytest.mark.parametrize("name", ["granit", "~no-such-user/model", "x" * 300], ids=["misspelt", "no home", "too long"])
+def test_an_unknown_model_is_named(name, empty_cache):
+    with pytest.raises(earful.ModelError, match="neither a folder nor a known model"):
+        catalog.load(name)
+
+
+def test_a_folder_may_have_a_colon_in_its_name_and_a_dead_link(tiny_checkpoint, empty_cache, tmp_path):
+    folder = shutil.copytree(tiny_checkpoint, tmp_path / "run-18:42")
+    (folder / "optimizer.pt").symlink_to("gone")
+    catalog.load(str(folder))
+    assert catalog.languages_of(folder.name) == catalog.languages_of("run")
+    assert catalog.languages_of("whisper-tiny:q4_k") == MODELS["whisper-tiny"].languages
 
 
 @pytest.mark.parametrize(

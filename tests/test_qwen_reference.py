@@ -9,15 +9,16 @@ import pytest
 import speech
 from safetensors.torch import load_file, save_file
 from support.checkpoints.qwen import SIZES, describe
-from support.references.common import relative_error
+from support.references.common import relative_error, shortfall
 from support.references.qwen import Reference, answers, comparable, encode, live, load_as, mels_of
 from support.torch_reference import torch, transformers
 
 import earful
 from earful.native import catalog, kernels, qwen
+from earful.native.family import Precisions
+from earful.native.languages import QWEN_LANGUAGES
 from earful.native.model import Choices, Step, complete
 from earful.native.qwen.config import read_config
-from earful.native.qwen.languages import LANGUAGES
 from earful.pipeline.sample import sample_audio
 
 ENDS = (1, 3, 7, 8, 9, 15, 17)  # steps that stop short of a window's edge, at it, and beyond it
@@ -42,7 +43,7 @@ def exact(qwen_checkpoint):
 def assert_same(found, expected):
     """Each token is the reference's choice, or one that it holds as good but for rounding."""
     assert relative_error(found.logits, expected) < 2e-3
-    assert (expected.max(1) - expected[range(len(expected)), found.tokens]).max() < 0.01
+    assert shortfall(found.tokens, expected) < 0.01
 
 
 @pytest.mark.parametrize("seconds", [0.5, 1, 2.01, 2.09, 8, 8.3, 17.77])
@@ -140,8 +141,8 @@ def test_a_context_is_never_read_as_control_tokens(exact):
 
 
 def test_the_languages_are_the_references():
-    assert transformers.models.qwen3_asr.processing_qwen3_asr.LANGUAGE_CODE_TO_NAME == LANGUAGES
-    assert set(catalog.languages_of("qwen3-asr-0.6b")) == set(LANGUAGES)
+    assert transformers.models.qwen3_asr.processing_qwen3_asr.LANGUAGE_CODE_TO_NAME == QWEN_LANGUAGES
+    assert set(catalog.languages_of("qwen3-asr-0.6b")) == set(QWEN_LANGUAGES)
 
 
 @pytest.mark.parametrize(("size", "millions"), [("0.6b", 782), ("1.7b", 2038)])
@@ -165,8 +166,6 @@ def test_conversion_asks_for_exactly_the_tensors_of_the_full_sizes(
         assert ours.text_config.shape == default.text_config.shape._replace(theta=1e6)
 
     class Shapes:
-        folder = tmp_path
-
         def take(self, name, *shape):
             assert shapes.pop(name) == shape
             return np.zeros(shape if "conv" in name else (1,) * len(shape), np.float32)
@@ -176,7 +175,7 @@ def test_conversion_asks_for_exactly_the_tensors_of_the_full_sizes(
 
     for module in ("qwen.weights", "transformer.weights", "transformer.head"):
         monkeypatch.setattr(f"earful.native.{module}.linear_tensors", lambda *_, **__: iter(()))
-    list(qwen.convert(Shapes(), "int8", "int8")[1])
+    list(qwen.FAMILY.tensors(Shapes(), read_config(tmp_path), Precisions("int8", "int8")))
     assert not shapes
 
 

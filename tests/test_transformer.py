@@ -165,15 +165,15 @@ def test_every_weight_format(chosen, activation):
 
 
 @every_kernel
-def test_a_head_is_its_own_embedding_and_skips_banned_tokens(chosen):
+def test_a_head_is_its_own_embedding_and_gives_spare_rows_no_share(chosen):
     table, tokens = random(1000, 1024), [999, 0, 17, 500]
     for precision, error in ({chosen.precision: 0.04} | ERRORS).items():
-        tensors = transformer.head_tensors("h", table, precision, banned=[500])
+        tensors = transformer.head_tensors("h", table, precision)
         head = Head(Runtime(chosen, 2, {name: aligned(array) for name, array in tensors}), "h", len(table))
         rows = head.embed(tokens)
         assert np.linalg.norm(rows - table[tokens]) / np.linalg.norm(table[tokens]) < error, precision
         best, logits = head.best(rows / 100), head.logits(rows / 100)
-        assert [got == token for got, token in zip(best.tokens, tokens, strict=True)] == [True, True, True, False]
+        assert best.tokens.tolist() == tokens
         np.testing.assert_allclose(best.probabilities, softmax(logits).max(1), rtol=1e-3)
 
 

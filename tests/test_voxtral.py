@@ -1,6 +1,5 @@
 """Voxtral in the stages and behind the server, with a toy checkpoint that says something checkable."""
 
-import fnmatch
 import itertools
 import json
 import shutil
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 import speech
 import toy_voxtral
+from huggingface_hub.utils import filter_repo_objects
 from serving import converse, next_event, pieces, serve
 from streams import check_promises, finals, run, run_in_lockstep, text_of
 from support.checkpoints import voxtral as voxtral_checkpoints
@@ -187,16 +187,20 @@ async def test_through_the_websocket(toy):
 
 @pytest.fixture
 def hub(toy, tmp_path, empty_cache, monkeypatch):
-    """Stands in for the published repository, with its list of files. Gives the folder that they are fetched to."""
+    """Stands in for a published repository, spare files and all. Gives the folder that they are fetched to."""
     published, fetched = shutil.copytree(toy, tmp_path / "published"), tmp_path / "fetched"
-    for name in ("consolidated.safetensors", "params.json", "generation_config.json"):
+    for name in (
+        "consolidated.safetensors",
+        "model.fp32-00001-of-00002.safetensors",
+        "params.json",
+        "generation_config.json",
+    ):
         (published / name).write_text("not for Earful")
 
-    def snapshot_download(repository, revision, allow_patterns):
+    def snapshot_download(repository, revision, **patterns):
         fetched.mkdir(exist_ok=True)
-        for file in published.iterdir():
-            if any(fnmatch.fnmatch(file.name, pattern) for pattern in allow_patterns):
-                shutil.copy(file, fetched)
+        for file in filter_repo_objects(published.iterdir(), key=lambda file: file.name, **patterns):
+            shutil.copy(file, fetched)
         return fetched
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
@@ -215,6 +219,13 @@ def test_too_small_a_machine_is_refused_before_the_download(hub, monkeypatch, mo
     monkeypatch.setattr(memory, "free_memory", lambda: (3e9, "this machine"))
     with pytest.raises(earful.ModelError, match=f"needs {figure} of memory, and this machine has 3.0 GB free"):
         catalog.load(model)
+    assert not (hub / "model.safetensors").exists()
+
+
+def test_a_wrong_setting_is_refused_before_the_download(hub):
+    (hub.parent / "published/processor_config.json").write_text("{}")
+    with pytest.raises(earful.ModelError, match="feature_extractor"):
+        catalog.load("voxtral")
     assert not (hub / "model.safetensors").exists()
 
 

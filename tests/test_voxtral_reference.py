@@ -1,19 +1,21 @@
 """Voxtral against transformers, on a small random checkpoint."""
 
+import dataclasses
 import itertools
 import json
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 import speech
 from msgspec.structs import replace
 from support.checkpoints.voxtral import describe, safetensors_header, shapes, write_random
-from support.references.common import relative_error
-from support.references.voxtral import Reference, choices_for, load, mels_of, our_outputs, tokens_of
+from support.references.common import load_uncached, relative_error, shortfall
+from support.references.voxtral import Reference, choices_for, load_as, mels_of, our_outputs, tokens_of
 from support.torch_reference import torch, transformers
 
-from earful.native import catalog, graph, kernels
+from earful.native import catalog, graph, kernels, voxtral
 from earful.native.errors import DeviceMemoryError
 from earful.native.mels import whisper_levels
 from earful.native.model import Step, complete
@@ -35,12 +37,12 @@ def reference(folder):
 
 @pytest.fixture(scope="module")
 def exact(folder):
-    return load(folder, "f32")
+    return load_as(folder, "float")
 
 
 @pytest.fixture(scope="module")
 def quantised(folder):
-    return load(folder, kernels.choose().precision)
+    return load_as(folder, kernels.choose().name)
 
 
 def babble(seconds, seed=0):
@@ -53,7 +55,7 @@ def babble(seconds, seed=0):
 def assert_greedy(reference, audio, tokens, delay=6):
     """Each token is the best for transformers, given those before it, or all but ties with the best."""
     logits = reference.outputs(audio, tokens, delay).logits
-    assert (logits.max(1) - logits[np.arange(len(tokens)), tokens]).max() < NEAR
+    assert shortfall(tokens, logits) < NEAR
     assert len(set(tokens)) > min(len(tokens) // 3, 100)
     return logits
 
@@ -89,8 +91,9 @@ def test_six_times_round_the_rings_with_no_new_graph(exact, reference, monkeypat
 
 def test_a_window_shorter_than_the_trained_one_is_a_sliding_window_too(folder):
     short = Reference(folder, window=17)
+    family = dataclasses.replace(voxtral.FAMILY, model=partial(Voxtral, window=17))
     audio = babble(4)
-    assert_greedy(short, audio, tokens_of(load(folder, "f32", window=17), audio, piece=8))
+    assert_greedy(short, audio, tokens_of(load_uncached(family, folder, "float"), audio, piece=8))
 
 
 def test_the_end_token_ends_an_offline_decode_only(exact, folder, reference):
@@ -176,7 +179,7 @@ def test_a_step_that_found_no_room_can_be_given_again(quantised, monkeypatch, fa
 def test_each_format_stays_near_the_reference(folder, exact, reference, decoder, most):
     audio = babble(2)
     tokens = tokens_of(exact, audio)
-    ours = our_outputs(load(folder, kernels.choose().precision, decoder), audio, tokens)
+    ours = our_outputs(load_as(folder, kernels.choose().name, decoder), audio, tokens)
     assert relative_error(ours.logits, reference.outputs(audio, tokens).logits) < most
 
 
@@ -185,7 +188,7 @@ def test_both_layouts_that_transformers_saves_load(folder, exact, reference, tmp
     reference.model.save_pretrained(tmp_path, save_original_format=original, max_shard_size="2MB")
     for name in ("tekken.json", "processor_config.json"):
         (tmp_path / name).write_bytes((folder / name).read_bytes())
-    weights = load(tmp_path, "f32").runtime.weights
+    weights = load_as(tmp_path, "float").runtime.weights
     assert weights.keys() == exact.runtime.weights.keys()
     assert all(np.array_equal(tensor, exact.runtime.weights[name]) for name, tensor in weights.items())
 

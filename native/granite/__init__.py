@@ -1,6 +1,8 @@
 """Granite Speech 5 TurboCTC: a conformer with block attention and a CTC head."""
 
-from earful.native.granite.model import Granite as load
-from earful.native.granite.weights import convert
+from earful.native.family import Family
+from earful.native.granite.config import Config, read_config
+from earful.native.granite.model import Granite
+from earful.native.granite.weights import tensors
 
-__all__ = ["convert", "load"]
+FAMILY = Family(config=Config, read_config=read_config, tensors=tensors, model=Granite)

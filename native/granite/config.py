@@ -1,8 +1,12 @@
 """The checkpoint's settings. One that would give plausible but wrong text fails to parse."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
+
+from earful.native.checkpoint import read_json
+from earful.native.errors import ModelError
 
 Size = Annotated[int, msgspec.Meta(gt=0, le=65536)]
 
@@ -67,3 +71,11 @@ class Config(msgspec.Struct, frozen=True):
     encoder: Encoder
     features: Features
     blank: int
+
+
+def read_config(folder: Path) -> Config:
+    model = read_json(folder / "config.json", ModelJson)
+    features = read_json(folder / "processor_config.json", ProcessorJson).feature_extractor
+    if not model.tie_word_embeddings:
+        raise ModelError(f"{folder} has an untied CTC head, which is not supported")
+    return Config(model.encoder_config, features, model.pad_token_id)

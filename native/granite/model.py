@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from earful.native.arrays import Floats, Scratch
@@ -15,7 +14,6 @@ from earful.native.granite.config import Config
 from earful.native.granite.features import mel_settings, write_input
 from earful.native.graph import Runtime, Segment, Slot
 from earful.native.model import Cadence, Choices, CtcFrames, Model, Sliced, Step
-from earful.native.modelfile import ModelFile
 from earful.native.retry import undone_if_full
 from earful.native.rivals import rivals
 from earful.native.vocabulary import Vocabulary
@@ -47,11 +45,10 @@ class Granite(Model):
     # The model was not trained to stream: its output for a frame settles about 2 s later.
     open_frames = 24
 
-    def __init__(self, file: ModelFile, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.config = msgspec.json.decode(file.header.config, type=Config)
+    def __init__(self, config: Config, tokenizer: str, runtime: Runtime) -> None:
+        self.config, self.runtime = config, runtime
         self.mel = mel_settings(self.config)
-        self.vocabulary = Vocabulary(file.header.tokenizer, self.config.blank)
+        self.vocabulary = Vocabulary(tokenizer, self.config.blank)
         self._mels_per_frame = 2 * self.config.encoder.rate(0)
         self.frame_samples = self._mels_per_frame * self.mel.hop
         self.offers: Mapping[str, Collection[object]] = {}

@@ -3,22 +3,13 @@
 import numpy as np
 
 from earful.native.arrays import Floats
-from earful.native.checkpoint import Checkpoint, read_json
-from earful.native.errors import ModelError
-from earful.native.granite.config import Config, Encoder, ModelJson, ProcessorJson
+from earful.native.checkpoint import Checkpoint
+from earful.native.family import Precisions
+from earful.native.granite.config import Config, Encoder
 from earful.native.kernels import Precision
 from earful.native.quantise import NamedArrays, linear_tensors
 
 BATCH_NORM_EPSILON = 1e-5
-
-
-def convert(checkpoint: Checkpoint, precision: Precision) -> tuple[Config, NamedArrays]:
-    model = read_json(checkpoint.folder / "config.json", ModelJson)
-    features = read_json(checkpoint.folder / "processor_config.json", ProcessorJson).feature_extractor
-    if not model.tie_word_embeddings:
-        raise ModelError(f"{checkpoint.folder} has an untied CTC head, which is not supported")
-    config = Config(model.encoder_config, features, model.pad_token_id)
-    return config, _tensors(checkpoint, config.encoder, precision)
 
 
 def _linear(checkpoint: Checkpoint, name: str, outputs: int, inputs: int, bias: bool = True) -> tuple[Floats, Floats]:
@@ -26,7 +17,8 @@ def _linear(checkpoint: Checkpoint, name: str, outputs: int, inputs: int, bias: 
     return weight, checkpoint.take(f"{name}.bias", outputs) if bias else np.zeros(outputs, np.float32)
 
 
-def _tensors(checkpoint: Checkpoint, config: Encoder, precision: Precision) -> NamedArrays:
+def tensors(checkpoint: Checkpoint, settings: Config, precisions: Precisions) -> NamedArrays:
+    config, precision = settings.encoder, precisions.main
     hidden, vocabulary = config.hidden_size, config.vocab_size
     weight, bias = _linear(checkpoint, "encoder.input_linear", hidden, 4 * config.num_mel_bins)
     yield "input.weight", weight.T  # stays in float: the features are not normalised

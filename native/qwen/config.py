@@ -7,6 +7,7 @@ import msgspec
 
 from earful.native.checkpoint import read_json
 from earful.native.errors import ModelError
+from earful.native.mels import WhisperFeatures
 from earful.native.transformer import Shape
 
 Size = Annotated[int, msgspec.Meta(gt=0, le=1 << 20)]
@@ -92,11 +93,8 @@ class Config(msgspec.Struct, frozen=True):
             raise ValueError("d_model is not a multiple of encoder_attention_heads")
 
 
-class _Features(msgspec.Struct):
+class _Features(WhisperFeatures, frozen=True):
     feature_size: Literal[128]
-    sampling_rate: Literal[16000]
-    n_fft: Literal[400]
-    hop_length: Literal[160]
 
 
 class _Processor(msgspec.Struct):

@@ -6,17 +6,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-import msgspec
 import numpy as np
 
 from earful.native.arrays import Floats
 from earful.native.graph import Runtime, Slot
+from earful.native.languages import QWEN_LANGUAGES
 from earful.native.mels import WHISPER_SILENCE, whisper_mels
 from earful.native.model import SAMPLE_RATE, Cadence, Choices, Model, Sliced, Step, Token
-from earful.native.modelfile import ModelFile
 from earful.native.qwen.config import CELLS, CHUNK_MELS, MELS, WINDOW_MELS, WINDOW_ROWS, Config
 from earful.native.qwen.encoder import AudioEncoder
-from earful.native.qwen.languages import LANGUAGES
 from earful.native.qwen.prompt import MOST_CONTEXT_TOKENS, Template
 from earful.native.transformer import Head, Stack
 from earful.native.transformer.greedy import Generation, Greedy
@@ -58,15 +56,14 @@ class Qwen(Model):
     batch_steps = 4
     rough_times = True
 
-    def __init__(self, file: ModelFile, runtime: Runtime) -> None:
-        config = msgspec.json.decode(file.header.config, type=Config)
+    def __init__(self, config: Config, tokenizer: str, runtime: Runtime) -> None:
         ends = (config.eos_token_id,) if isinstance(config.eos_token_id, int) else config.eos_token_id
         self.runtime = runtime
         self.mel = whisper_mels(MELS)
         self.frame_samples = FRAME_MELS * self.mel.hop
-        self.vocabulary = ByteVocabulary(file.header.tokenizer, ends[0])
+        self.vocabulary = ByteVocabulary(tokenizer, ends[0])
         self.offers: Mapping[str, Collection[object]] = {
-            "language": ("auto", *LANGUAGES),
+            "language": ("auto", *QWEN_LANGUAGES),
             "context": range(MOST_CONTEXT_TOKENS + 1),
         }
         self.template = Template(self.vocabulary)
@@ -125,8 +122,7 @@ class Qwen(Model):
         tokens = [*prefix.forced, *prefix.open]
         starts = self.vocabulary.word_starts([token.token for token in tokens])
         count = next((n for n, token in enumerate(tokens) if starts[n] and token.frame >= edge), len(tokens))
-        prefix.force(max(0, count - len(prefix.forced)))
-        prefix.release(count)
+        prefix.drop(count)
 
     def _transcribe(self, busy: Sequence[tuple[Speech, Step]]) -> Sliced[None]:
         audio = yield from self.encoder.run([np.concatenate(speech.chunks) for speech, _ in busy])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from earful.native.qwen.languages import LANGUAGES
+from earful.native.languages import QWEN_LANGUAGES
 from earful.native.vocabulary import ByteVocabulary
 
 MOST_CONTEXT_TOKENS = 512
@@ -21,7 +21,8 @@ class Template:
 
     def header(self, language: str | None) -> list[int]:
         """Empty where the model is to write its own."""
-        return [*self._text(f"language {LANGUAGES[language]}"), self._marker] if language in LANGUAGES else []
+        name = QWEN_LANGUAGES.get(language or "auto")
+        return [*self._text(f"language {name}"), self._marker] if name else []
 
     def header_length(self, answer: Sequence[int]) -> int:
         """As in transformers, an answer without the marker is all transcript."""

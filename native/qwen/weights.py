@@ -4,9 +4,10 @@ import numpy as np
 
 from earful.native.arrays import Floats
 from earful.native.checkpoint import Checkpoint
+from earful.native.family import Precisions
 from earful.native.kernels import Precision
 from earful.native.quantise import NamedArrays, linear_tensors
-from earful.native.qwen.config import CHUNK_ROWS, Config, Encoder, read_config
+from earful.native.qwen.config import CHUNK_ROWS, Config, Encoder
 from earful.native.qwen.stem import FIRST_WIDTH, GRIDS, TAPS, patch_index
 from earful.native.transformer import LLAMA_NAMES, WHISPER_NAMES, head_tensors, stack_tensors
 
@@ -14,22 +15,17 @@ TOWER, PROJECTOR, DECODER = "model.audio_tower", "model.multi_modal_projector", 
 ENCODER_NAMES = WHISPER_NAMES._replace(last_norm="ln_post", biased=(*WHISPER_NAMES.biased, "k_proj"))
 
 
-def convert(checkpoint: Checkpoint, precision: Precision, decoder_precision: Precision) -> tuple[Config, NamedArrays]:
-    config = read_config(checkpoint.folder)
-    return config, _tensors(checkpoint, config, precision, decoder_precision)
-
-
-def _tensors(checkpoint: Checkpoint, config: Config, precision: Precision, decoder_precision: Precision) -> NamedArrays:
+def tensors(checkpoint: Checkpoint, config: Config, precisions: Precisions) -> NamedArrays:
     audio, text = config.audio_config, config.text_config
-    yield from _stem(checkpoint, audio, precision)
-    yield from stack_tensors(checkpoint, TOWER, "encoder", audio.shape, ENCODER_NAMES, precision)
+    yield from _stem(checkpoint, audio, precisions.main)
+    yield from stack_tensors(checkpoint, TOWER, "encoder", audio.shape, ENCODER_NAMES, precisions.main)
     for layer, outputs in enumerate((audio.d_model, audio.output_dim), 1):
         weight = checkpoint.take(f"{PROJECTOR}.linear_{layer}.weight", outputs, audio.d_model)
         bias = checkpoint.take(f"{PROJECTOR}.linear_{layer}.bias", outputs)
-        yield from linear_tensors(f"projector.{layer}", weight, bias, precision, rotate=True)
-    yield from stack_tensors(checkpoint, DECODER, "decoder", text.shape, LLAMA_NAMES, decoder_precision)
+        yield from linear_tensors(f"projector.{layer}", weight, bias, precisions.main, rotate=True)
+    yield from stack_tensors(checkpoint, DECODER, "decoder", text.shape, LLAMA_NAMES, precisions.decoder)
     table = checkpoint.take(f"{DECODER}.embed_tokens.weight", text.vocab_size, text.hidden_size)
-    yield from head_tensors("head", table, decoder_precision)
+    yield from head_tensors("head", table, precisions.decoder)
     checkpoint.expect_no_more(unused=("lm_head.weight",))  # a copy of the embedding
 
 

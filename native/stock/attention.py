@@ -15,10 +15,10 @@ from earful.native.graph import Tensor
 from earful.native.layers import require, weight
 from earful.native.stock.batch import Batch, Indices, padded, ring_past, ring_places
 from earful.native.stock.graph import Node, StockGraph, replaces
+from earful.native.stock.masks import range_mask
 from earful.native.stock.memory import ZERO_ROW
 
 ALIGNMENT = 4  # rows; tensor cores want 16 bytes
-HIDDEN = -1e30
 
 
 @dataclass(frozen=True)
@@ -144,12 +144,8 @@ def _attend(
 
 
 def _mask(graph: StockGraph, layout: _Layout) -> Node:
-    """Made on the device, from each query's range of keys: the whole of it would be too large to send."""
-    keys = graph.call("arange", 0.0, float(layout.keys), 1.0)
-    keys = graph.call("repeat_4d", keys, layout.keys, layout.queries, layout.tiles, 1)
     middle, reach = (graph.table(_ranges, layout, sign) for sign in (1, -1))
-    beyond = graph.call("sub", graph.call("abs", graph.call("sub", keys, middle)), reach)
-    return graph.call("scale", graph.call("relu", beyond), HIDDEN)
+    return range_mask(graph, layout.keys, [middle], reach)
 
 
 def _tiling(batch: Batch, pattern: _Pattern) -> _Tiling:

@@ -11,9 +11,9 @@ from earful.native import ggml
 from earful.native.arrays import Array
 from earful.native.graph import Tensor
 from earful.native.layers import require, weight
-from earful.native.stock.attention import HIDDEN
 from earful.native.stock.batch import Batch, Indices, padded, segment_count
 from earful.native.stock.graph import Node, StockGraph, replaces
+from earful.native.stock.masks import range_mask
 from earful.native.stock.memory import DUMP_ROW, FIRST_ROW
 from earful.native.transformer import attention
 from earful.native.transformer.attention import Cache
@@ -154,16 +154,9 @@ def _by_row(graph: StockGraph, by_lane: Node, width: int, lanes: _Lanes) -> Tens
 
 
 def _mask(graph: StockGraph, sight: _Sight) -> Node:
-    """Made on the device from each query's range of cells, whose start may wrap around to the end of the ring."""
-    cells = graph.call("arange", 0.0, float(sight.keys), 1.0)
-    cells = graph.call("repeat_4d", cells, sight.keys, sight.lanes.queries, 1, sight.lanes.size)
-
-    def beyond(part: int) -> Node:
-        apart = graph.call("abs", graph.call("sub", cells, graph.table(_range_part, sight, part)))
-        return graph.call("relu", graph.call("sub", apart, graph.table(_range_part, sight, 2)))
-
-    outside = graph.call("mul", beyond(0), beyond(1)) if sight.window else beyond(0)
-    return graph.call("cast", graph.call("scale", outside, HIDDEN), ggml.F16)
+    """The start of a window may wrap around to the end of the ring, so it has two ranges."""
+    middles = [graph.table(_range_part, sight, part) for part in ((0, 1) if sight.window else (0,))]
+    return graph.call("cast", range_mask(graph, sight.keys, middles, graph.table(_range_part, sight, 2)), ggml.F16)
 
 
 def _lone_slot(batch: Batch) -> int:

@@ -1,9 +1,11 @@
 """The checkpoint's settings. One that would give plausible but wrong text fails to parse."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
+from earful.native.checkpoint import combined, read_json
 from earful.native.layers import halved_bins
 
 Size = Annotated[int, msgspec.Meta(gt=0, le=65536)]
@@ -120,3 +122,8 @@ class Config(msgspec.Struct, frozen=True):
         if not self.encoder_config.causal:
             return WHOLE_TURN, WHOLE_TURN
         return self.lookaheads[-1], self.encoder_config.memory + self.lookaheads[-1]
+
+
+def read_config(folder: Path) -> Config:
+    published = read_json(folder / "config.json", Config)
+    return combined(folder, published, processor=read_json(folder / "processor_config.json", Processor))

@@ -12,7 +12,7 @@ from earful.native.model import Cadence, Choices, Sliced, Step, Token
 from earful.native.retry import too_late_to_retry, undone_if_full
 from earful.native.transducer import features
 from earful.native.transducer.config import MELS_PER_FRAME, Config
-from earful.native.transducer.parts import Transducer
+from earful.native.transducer.model import Transducer
 from earful.native.transducer.search import SearchState
 
 LEAD = MELS_PER_FRAME - 1  # a frame is complete with its first mel, so the first chunk is this much shorter
@@ -84,9 +84,8 @@ class Nemotron(Transducer):
             bias = self.runtime.weights["prompts"][self._languages[choice.language or "auto"]]
             rows[end : end + segment.frames] += bias
             end += segment.frames
-        return self.runtime.run("prompt", self._build_prompt, [Segment(len(rows))], np.maximum(rows, 0, out=rows))[
-            0
-        ].copy()
+        np.maximum(rows, 0, out=rows)
+        return self.runtime.run("prompt", self._build_prompt, [Segment(len(rows))], rows)[0].copy()
 
     def _build_prompt(self, graph: Graph) -> None:
         graph.output(layers.linear(graph, graph.input(self.config.prompt_intermediate_size), "prompted"))

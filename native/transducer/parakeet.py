@@ -12,7 +12,7 @@ from earful.native.model import Cadence, Choices, Sliced, Step, Token
 from earful.native.retry import undone_if_full
 from earful.native.transducer import features
 from earful.native.transducer.config import MELS_PER_FRAME
-from earful.native.transducer.parts import Transducer
+from earful.native.transducer.model import Transducer
 from earful.native.vocabulary import letters
 
 STEP_FRAMES = 4  # a step encodes its whole window, so shorter ones would only fill the CPU

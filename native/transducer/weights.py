@@ -1,29 +1,19 @@
 """Converts the published tensors, folding every constant factor and every table into them."""
 
-from typing import Any
-
-import msgspec
 import numpy as np
 
 from earful.native.arrays import Floats
-from earful.native.checkpoint import Checkpoint, read_json
-from earful.native.errors import ModelError
+from earful.native.checkpoint import Checkpoint
+from earful.native.family import Precisions
 from earful.native.kernels import Precision
 from earful.native.quantise import NamedArrays, linear_tensors
-from earful.native.transducer.config import Config, Processor
+from earful.native.transducer.config import Config
 
 BATCH_NORM_EPSILON = 1e-5
 
 
-def convert(checkpoint: Checkpoint, precision: Precision) -> tuple[Config, NamedArrays]:
-    published = read_json(checkpoint.folder / "config.json", Config)
-    processor = read_json(checkpoint.folder / "processor_config.json", Processor)
-    fields: dict[str, Any] = {**msgspec.structs.asdict(published), "processor": processor}
-    try:
-        config = Config(**fields)
-    except ValueError as error:
-        raise ModelError(f"cannot use {checkpoint.folder}: {error}") from error
-    return config, _Converter(checkpoint, config, precision).tensors()
+def tensors(checkpoint: Checkpoint, config: Config, precisions: Precisions) -> NamedArrays:
+    return _Converter(checkpoint, config, precisions.main).tensors()
 
 
 class _Converter:

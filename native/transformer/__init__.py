@@ -1,21 +1,19 @@
 """The transformer parts that Whisper, Qwen3-ASR and Voxtral share, for encoders and decoders alike."""
 
 from earful.native.transformer.attention import unfold
-from earful.native.transformer.head import Best, Head, head_tensors
+from earful.native.transformer.head import Head, head_tensors
 from earful.native.transformer.shape import Shape
 from earful.native.transformer.stack import Stack
-from earful.native.transformer.weights import LLAMA_NAMES, WHISPER_NAMES, Names, norm_tensors, stack_tensors
+from earful.native.transformer.weights import LLAMA_NAMES, WHISPER_NAMES, convolution_tensors, stack_tensors
 
 __all__ = [
     "LLAMA_NAMES",
     "WHISPER_NAMES",
-    "Best",
     "Head",
-    "Names",
     "Shape",
     "Stack",
+    "convolution_tensors",
     "head_tensors",
-    "norm_tensors",
     "stack_tensors",
     "unfold",
 ]

@@ -1,6 +1,6 @@
 """A language model's output layer, which is also its embedding when the two are tied."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -22,11 +22,11 @@ class Best(NamedTuple):
     probabilities: Floats
 
 
-def head_tensors(name: str, table: Floats, precision: Precision, *, banned: Collection[int] = ()) -> NamedArrays:
-    """`table` is [tokens, hidden]. A `banned` token is never the best, and has no share of the probability."""
+def head_tensors(name: str, table: Floats, precision: Precision) -> NamedArrays:
+    """`table` is [tokens, hidden]. Spare rows fill the last panel, and have no share of the probability."""
     spare = -len(table) % 64
     bias = np.zeros(len(table) + spare, np.float32)
-    bias[[*banned, *range(len(table), len(bias))]] = NEVER
+    bias[len(table) :] = NEVER
     padded = np.pad(table, ((0, spare), (0, 0))) if spare else table
     return linear_tensors(name, padded, bias, precision, rotate=True)
 

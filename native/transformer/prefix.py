@@ -39,11 +39,12 @@ class Prefix:
         while count > 0 and not starts[count]:
             count -= 1
         self.open = list(fresh)
-        self.force(max(0, count))
+        self._force(count)
 
-    def force(self, count: int) -> None:
-        """Forces the first open tokens."""
-        self.forced, self.open = self.forced + self.open[:count], self.open[count:]
+    def drop(self, count: int) -> None:
+        """Releases the first tokens, whether they are forced or still open."""
+        self._force(count - len(self.forced))
+        self.release(count)
 
     def release(self, count: int) -> None:
         """Stops forcing the first tokens, whose audio the model will no longer hear."""
@@ -51,6 +52,11 @@ class Prefix:
         starts = self._vocabulary.word_starts([token.token for token in history])
         whole = starts.index(True) if len(history) == HISTORY_TOKENS and any(starts) else 0
         self._history, self.forced = history[whole:], self.forced[count:]
+
+    def _force(self, count: int) -> None:
+        """Forces the first open tokens."""
+        if count > 0:
+            self.forced, self.open = self.forced + self.open[:count], self.open[count:]
 
 
 def spread(

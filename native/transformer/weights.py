@@ -37,7 +37,16 @@ WHISPER_NAMES = Names(
 )
 
 
-def norm_tensors(checkpoint: Checkpoint, source: str, name: str, width: int, *, rms: bool) -> NamedArrays:
+def convolution_tensors(
+    checkpoint: Checkpoint, source: str, name: str, shape: tuple[int, int, int], precision: Precision
+) -> NamedArrays:
+    """A 1-D convolution of [outputs, inputs, taps], as the linear layer that follows `unfold`."""
+    by_tap = checkpoint.take(f"{source}.weight", *shape).transpose(0, 2, 1).reshape(shape[0], -1)
+    padded = np.pad(by_tap, ((0, 0), (0, -by_tap.shape[1] % 64)))
+    return linear_tensors(name, padded, checkpoint.take(f"{source}.bias", shape[0]), precision, rotate=True)
+
+
+def _norm_tensors(checkpoint: Checkpoint, source: str, name: str, width: int, *, rms: bool) -> NamedArrays:
     for part in ("weight",) if rms else ("weight", "bias"):
         yield f"{name}.{part}", checkpoint.take(f"{source}.{part}", width)
 
@@ -60,7 +69,7 @@ def stack_tensors(
         return linear_tensors(to, np.concatenate(weights), np.concatenate(biases), precision, glu=glu, rotate=True)
 
     def norm(published: str, to: str) -> NamedArrays:
-        return norm_tensors(checkpoint, published, to, hidden, rms=shape.rms)
+        return _norm_tensors(checkpoint, published, to, hidden, rms=shape.rms)
 
     for layer in range(shape.layers):
         block, to = f"{source}.layers.{layer}", f"{name}.{layer}"
@@ -70,7 +79,7 @@ def stack_tensors(
         yield from linear(f"{to}.attention.qkv", qkv, hidden)
         yield from linear(f"{to}.attention.out", [(f"{own}.{names.out}", hidden)], queries)
         for part in ("query", "key") if shape.head_norm else ():
-            yield from norm_tensors(
+            yield from _norm_tensors(
                 checkpoint, f"{own}.{part[0]}_norm", f"{to}.attention.{part}_norm", shape.depth, rms=True
             )
         if shape.cross_cells:

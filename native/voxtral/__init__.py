@@ -1,18 +1,17 @@
 """Mistral's Voxtral Realtime: a causal encoder, and a language model that writes one token for each 80 ms."""
 
-import msgspec
-
-from earful.native.graph import Runtime
-from earful.native.modelfile import ModelFile
-from earful.native.voxtral.config import Config
+from earful.native.family import Family
+from earful.native.voxtral.config import Config, read_config
 from earful.native.voxtral.model import Voxtral
 from earful.native.voxtral.tekken import tokenizer
-from earful.native.voxtral.weights import convert, memory_needed
+from earful.native.voxtral.weights import memory_needed, tensors
 
-__all__ = ["convert", "load", "memory_needed", "tokenizer"]
-
-HAS_LANGUAGE_MODEL = True
-
-
-def load(file: ModelFile, runtime: Runtime) -> Voxtral:
-    return Voxtral(msgspec.json.decode(file.header.config, type=Config), file.header.tokenizer, runtime)
+FAMILY = Family(
+    config=Config,
+    read_config=read_config,
+    tensors=tensors,
+    model=Voxtral,
+    read_tokenizer=tokenizer,
+    has_language_model=True,
+    memory_needed=memory_needed,
+)

@@ -1,15 +1,20 @@
 """The checkpoint's settings. One that would give plausible but wrong text fails to parse."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
+from earful.native.checkpoint import read_json
+from earful.native.errors import ModelError
+from earful.native.mels import WhisperFeatures
 from earful.native.transformer import Shape
 
 Size = Annotated[int, msgspec.Meta(gt=0, le=1 << 20)]
 Width = Annotated[int, msgspec.Meta(gt=0, le=65536, multiple_of=64)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 
+TEKKEN = "tekken.json"  # Mistral's own format for a tokenizer and the prompt's settings
 TOKEN_SECONDS = 0.08
 MELS_PER_TOKEN, ROWS_PER_TOKEN = 8, 4  # of the features, and of the encoder
 DELAYS = (*range(1, 16), 30)  # in tokens: those that the publisher recommends
@@ -63,11 +68,7 @@ class Decoder(Blocks, frozen=True):
     vocab_size: Size
 
 
-class Features(msgspec.Struct, frozen=True):
-    feature_size: Size
-    sampling_rate: Literal[16000]
-    n_fft: Literal[400]
-    hop_length: Literal[160]
+class Features(WhisperFeatures, frozen=True):
     global_log_mel_max: float = 1.5
 
 
@@ -84,6 +85,16 @@ class Prompt(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.transcription_delay_ms / 80 not in DELAYS:
             raise ValueError("transcription_delay_ms must be a multiple of 80 up to 1200, or 2400")
+
+
+class SpecialToken(msgspec.Struct):
+    rank: int
+    token_str: str
+
+
+class _Tekken(msgspec.Struct):
+    audio: Prompt
+    special_tokens: list[SpecialToken]
 
 
 class Controls(msgspec.Struct, frozen=True, rename={"start": "<s>", "end": "</s>", "pad": "[STREAMING_PAD]"}):
@@ -119,3 +130,16 @@ class Config(msgspec.Struct, frozen=True):
     prompt: Prompt
     controls: Controls
     loudest: float  # the log-mel that the floor of the features is measured from
+
+
+def read_config(folder: Path) -> Config:
+    sizes = read_json(folder / "config.json", Sizes)
+    features = read_json(folder / "processor_config.json", Processor).feature_extractor
+    if features.feature_size != sizes.audio_config.num_mel_bins:
+        raise ModelError(f"in {folder}, the processor's feature_size is not the model's num_mel_bins")
+    tekken = read_json(folder / TEKKEN, _Tekken)
+    try:
+        controls = msgspec.convert({each.token_str: each.rank for each in tekken.special_tokens}, Controls)
+    except msgspec.ValidationError as error:
+        raise ModelError(f"cannot use the special tokens of {folder / TEKKEN}: {error}") from error
+    return Config(sizes, tekken.audio, controls, features.global_log_mel_max)

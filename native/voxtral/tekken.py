@@ -1,4 +1,4 @@
-"""Reads tekken.json, Mistral's own format for a tokenizer and the prompt's settings."""
+"""Converts the tokenizer in tekken.json."""
 
 from pathlib import Path
 
@@ -7,10 +7,7 @@ import tokenizers
 from gguf.vocab import bytes_to_unicode
 
 from earful.native.checkpoint import read_json
-from earful.native.errors import ModelError
-from earful.native.voxtral.config import Controls, Prompt, Size
-
-FILE = "tekken.json"
+from earful.native.voxtral.config import TEKKEN, Size, SpecialToken
 
 
 class _Counts(msgspec.Struct):
@@ -23,33 +20,15 @@ class _Piece(msgspec.Struct):
     token_bytes: bytes
 
 
-class _Control(msgspec.Struct):
-    rank: int
-    token_str: str
-
-
 class _Tokens(msgspec.Struct):
     config: _Counts
     vocab: list[_Piece]
-    special_tokens: list[_Control]
-
-
-class _Settings(msgspec.Struct):
-    audio: Prompt
-    special_tokens: list[_Control]
-
-
-def settings(folder: Path) -> tuple[Prompt, Controls]:
-    tekken = read_json(folder / FILE, _Settings)
-    try:
-        return tekken.audio, msgspec.convert({each.token_str: each.rank for each in tekken.special_tokens}, Controls)
-    except msgspec.ValidationError as error:
-        raise ModelError(f"cannot use the special tokens of {folder / FILE}: {error}") from error
+    special_tokens: list[SpecialToken]
 
 
 def tokenizer(folder: Path) -> str:
     """As a tokenizer.json without merges, for no text is ever encoded. The control tokens take the first ids."""
-    tekken, spelling = read_json(folder / FILE, _Tokens), bytes_to_unicode()
+    tekken, spelling = read_json(folder / TEKKEN, _Tokens), bytes_to_unicode()
     first, size = tekken.config.default_num_special_tokens, tekken.config.default_vocab_size
     controls = {control.token_str: control.rank for control in tekken.special_tokens}
     pieces = (piece for piece in tekken.vocab if first + piece.rank < size)

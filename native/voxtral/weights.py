@@ -1,19 +1,17 @@
 """Converts a checkpoint in the layout of transformers."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 
 from earful.native.arrays import Floats
-from earful.native.checkpoint import Checkpoint, read_json
-from earful.native.errors import ModelError
+from earful.native.checkpoint import Checkpoint
+from earful.native.family import Precisions
 from earful.native.kernels import Precision
 from earful.native.memory import weight_bytes
 from earful.native.quantise import NamedArrays, linear_tensors
-from earful.native.transformer import LLAMA_NAMES, head_tensors, stack_tensors
-from earful.native.voxtral import tekken
-from earful.native.voxtral.config import DELAYS, ROWS_PER_TOKEN, Config, Processor, Sizes
+from earful.native.transformer import LLAMA_NAMES, convolution_tensors, head_tensors, stack_tensors
+from earful.native.voxtral.config import DELAYS, ROWS_PER_TOKEN, Config
 
 ENCODER_NAMES = LLAMA_NAMES._replace(
     attention_norm="self_attn_layer_norm",
@@ -30,46 +28,38 @@ def gains_for(delay: int) -> str:
     return f".delay{delay}"
 
 
-def memory_needed(folder: Path, precision: Precision, decoder_precision: Precision) -> int:
+def memory_needed(config: Config, precisions: Precisions) -> int:
     """With one stream."""
-    sizes = read_json(folder / "config.json", Sizes)
+    sizes = config.sizes
     encoder, decoder = sizes.encoder, sizes.decoder()
     adapters = TAPS * encoder.hidden**2 + (ROWS_PER_TOKEN * encoder.hidden + decoder.hidden) * decoder.hidden
     hearing = encoder.layers * encoder.layer_weights + adapters
     writing = decoder.layers * decoder.layer_weights + sizes.text_config.vocab_size * decoder.hidden
     caches = sum(4 * shape.layers * shape.cells * shape.kv_heads * shape.depth for shape in (encoder, decoder))
-    return weight_bytes(hearing, precision) + weight_bytes(writing, decoder_precision) + caches + WORKING_BYTES
+    return weight_bytes(hearing, precisions.main) + weight_bytes(writing, precisions.decoder) + caches + WORKING_BYTES
 
 
-def convert(checkpoint: Checkpoint, precision: Precision, decoder_precision: Precision) -> tuple[Config, NamedArrays]:
-    sizes = read_json(checkpoint.folder / "config.json", Sizes)
-    features = read_json(checkpoint.folder / "processor_config.json", Processor).feature_extractor
-    if features.feature_size != sizes.audio_config.num_mel_bins:
-        raise ModelError(f"in {checkpoint.folder}, the processor's feature_size is not the model's num_mel_bins")
-    config = Config(sizes, *tekken.settings(checkpoint.folder), features.global_log_mel_max)
-    return config, _tensors(checkpoint, sizes, precision, decoder_precision)
-
-
-def _tensors(checkpoint: Checkpoint, sizes: Sizes, precision: Precision, decoder_precision: Precision) -> NamedArrays:
+def tensors(checkpoint: Checkpoint, config: Config, precisions: Precisions) -> NamedArrays:
+    sizes = config.sizes
     encoder, decoder = sizes.encoder, sizes.decoder()
     tower, projector = checkpoint.prefix(".embedder.conv1.weight"), checkpoint.prefix(".linear_1.weight")
     language = checkpoint.prefix(".embed_tokens.weight")
     # First, while nothing else is held: as floats, it is over a third the size of the whole converted model.
     table = checkpoint.take(f"{language}.embed_tokens.weight", sizes.text_config.vocab_size, decoder.hidden)
-    yield from head_tensors("head", table, decoder_precision)
+    yield from head_tensors("head", table, precisions.decoder)
     del table
     for name, inputs in (("conv1", sizes.audio_config.num_mel_bins), ("conv2", encoder.hidden)):
-        weight = checkpoint.take(f"{tower}.embedder.{name}.weight", encoder.hidden, inputs, TAPS)
-        unfolded = np.pad(weight.transpose(0, 2, 1).reshape(encoder.hidden, -1), ((0, 0), (0, -TAPS * inputs % 64)))
-        bias = checkpoint.take(f"{tower}.embedder.{name}.bias", encoder.hidden)
         # A frame's loudness dwarfs the differences between its bands, which eight bits would lose.
-        yield from linear_tensors(name, unfolded, bias, "f32" if name == "conv1" else precision, rotate=True)
-    yield from stack_tensors(checkpoint, tower, "encoder", encoder, ENCODER_NAMES, precision)
+        kind: Precision = "f32" if name == "conv1" else precisions.main
+        yield from convolution_tensors(
+            checkpoint, f"{tower}.embedder.{name}", name, (encoder.hidden, inputs, TAPS), kind
+        )
+    yield from stack_tensors(checkpoint, tower, "encoder", encoder, ENCODER_NAMES, precisions.main)
     for index, inputs in ((1, ROWS_PER_TOKEN * encoder.hidden), (2, decoder.hidden)):
         weight = checkpoint.take(f"{projector}.linear_{index}.weight", decoder.hidden, inputs)
         bias = np.zeros(decoder.hidden, np.float32)
-        yield from linear_tensors(f"projector{index}", weight, bias, precision, rotate=True)
-    yield from stack_tensors(checkpoint, language, "decoder", decoder, LLAMA_NAMES, decoder_precision)
+        yield from linear_tensors(f"projector{index}", weight, bias, precisions.main, rotate=True)
+    yield from stack_tensors(checkpoint, language, "decoder", decoder, LLAMA_NAMES, precisions.decoder)
     for layer in range(decoder.layers):
         gains = _delay_gains(checkpoint, f"{language}.layers.{layer}", decoder.hidden)
         for delay, gain in zip(DELAYS, gains, strict=True):

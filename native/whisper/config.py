@@ -1,9 +1,13 @@
 """The checkpoint's settings. One that would give plausible but wrong text fails to parse."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
+from earful.native.checkpoint import combined, read_json
+from earful.native.errors import ModelError
+from earful.native.mels import WhisperFeatures
 from earful.native.transformer import Shape
 
 Size = Annotated[int, msgspec.Meta(gt=0, le=16384, multiple_of=64)]
@@ -16,13 +20,9 @@ FRAMES_A_SECOND = 50
 WINDOW = 30 * FRAMES_A_SECOND
 
 
-class Features(msgspec.Struct, frozen=True):
+class Features(WhisperFeatures, frozen=True):
     """preprocessor_config.json."""
 
-    feature_size: int
-    sampling_rate: Literal[16000]
-    n_fft: Literal[400]
-    hop_length: Literal[160]
     chunk_length: Literal[30]
 
 
@@ -93,3 +93,15 @@ class Config(msgspec.Struct, frozen=True):
         width, heads, cells = self.d_model, self.decoder_attention_heads, self.max_target_positions
         sizes = (width, self.decoder_layers, heads, heads, width // heads, self.decoder_ffn_dim)
         return Shape(*sizes, cells=cells, window=cells, cross_cells=WINDOW)
+
+
+def read_config(folder: Path) -> Config:
+    published = read_json(folder / "config.json", Config)
+    config = combined(folder, published, decoding=read_json(folder / "generation_config.json", Decoding))
+    if (saved := folder / "processor_config.json").exists():
+        features = read_json(saved, Processor).feature_extractor
+    else:
+        features = read_json(folder / "preprocessor_config.json", Features)
+    if features.feature_size != config.num_mel_bins:
+        raise ModelError(f"cannot use {folder}: the processor's feature_size differs from num_mel_bins")
+    return config

@@ -60,8 +60,7 @@ class Window:
         return words[0] if words else len(tokens), latest
 
     def _drop(self, count: int, frame: int) -> None:
-        self._prefix.force(max(0, count - len(self._prefix.forced)))
-        self._prefix.release(count)
+        self._prefix.drop(count)
         self._mels, self._first = self._mels[(frame - self._first) * MELS_PER_FRAME :], frame
 
     def _width(self, last: Token, following: Token) -> int:

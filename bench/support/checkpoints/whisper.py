@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from earful.native.whisper_pins import WHISPER_LANGUAGES
+from earful.native.languages import WHISPER_LANGUAGES
 from support.checkpoints.parts import byte_tokenizer, random_model
 from support.torch_reference import torch, transformers
 

@@ -1,10 +1,17 @@
 """What the comparisons share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from earful.native import kernels
 from earful.native.arrays import Array, Floats, page_aligned
+from earful.native.checkpoint import Checkpoint
+from earful.native.cpu import thread_count
+from earful.native.family import Family, Precisions
+from earful.native.graph import Runtime
 
 
 def aligned(tensors: Iterable[tuple[str, Array]]) -> dict[str, Array]:
@@ -14,6 +21,19 @@ def aligned(tensors: Iterable[tuple[str, Array]]) -> dict[str, Array]:
         weights[name] = page_aligned(tensor.nbytes).view(tensor.dtype).reshape(tensor.shape)
         weights[name][...] = tensor
     return weights
+
+
+def load_uncached(family: Family[Any], folder: Path, name: str, decoder: kernels.Precision | None = None) -> Any:
+    """With the kernels `name`; or "float", which is the best kernels around unquantised products."""
+    chosen = kernels.choose()._replace(precision="f32") if name == "float" else kernels.available()[name]
+    config, precisions = family.read_config(folder), Precisions(chosen.precision, decoder or chosen.precision)
+    weights = aligned(family.tensors(Checkpoint(folder), config, precisions))
+    return family.model(config, family.read_tokenizer(folder), Runtime(chosen, thread_count(None), weights))
+
+
+def shortfall(tokens: Sequence[int], logits: Floats) -> float:
+    """The most that any of the tokens lies below the best of its row."""
+    return float((logits.max(1) - logits[np.arange(len(logits)), tokens]).max())
 
 
 def relative_error(found: Floats, expected: Floats) -> float:

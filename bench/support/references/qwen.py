@@ -1,26 +1,22 @@
 """Qwen3-ASR beside transformers: features, audio rows, logits and tokens, for a whole turn and live."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-import msgspec
 import numpy as np
 
-from earful.native import kernels, qwen
+from earful.native import qwen
 from earful.native.arrays import Floats
-from earful.native.checkpoint import Checkpoint
-from earful.native.cpu import thread_count
-from earful.native.graph import Runtime
 from earful.native.mels import whisper_levels, whisper_mels
 from earful.native.model import Choices, Step, complete
-from earful.native.modelfile import Header, ModelFile
 from earful.native.qwen.model import Qwen
 from earful.native.transformer.greedy import Generation
 from earful.pipeline.sample import sample_audio
 from support.audio import whole_mels
-from support.references.common import aligned, relative_error
+from support.references.common import load_uncached, relative_error
 from support.torch_reference import torch, transformers
 
 
@@ -62,14 +58,7 @@ class Reference:
         return logits
 
 
-def load_as(folder: Path, name: str, decoder: kernels.Precision | None = None) -> Qwen:
-    """With the kernels `name`; or "float", which is the best kernels around unquantised products."""
-    chosen = kernels.choose() if name == "float" else kernels.available()[name]
-    precision: kernels.Precision = "f32" if name == "float" else chosen.precision
-    config, tensors = qwen.convert(Checkpoint(folder), precision, decoder or precision)
-    header = Header("", precision, msgspec.json.encode(config).decode(), (folder / "tokenizer.json").read_text())
-    weights = aligned(tensors)
-    return Qwen(ModelFile(header, weights), Runtime(chosen, thread_count(None), weights))
+load_as = partial(load_uncached, qwen.FAMILY)
 
 
 def mels_of(audio: Floats) -> Floats:

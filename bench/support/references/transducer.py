@@ -2,25 +2,22 @@
 
 import difflib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
-from earful.native import kernels, transducer
+from earful.native import transducer
 from earful.native.arrays import Floats
-from earful.native.checkpoint import Checkpoint
-from earful.native.cpu import thread_count
-from earful.native.graph import Runtime, Segment
+from earful.native.graph import Segment
 from earful.native.model import Choices, Step, complete
-from earful.native.modelfile import Header, ModelFile
 from earful.native.transducer.nemotron import Nemotron
 from earful.native.transducer.parakeet import Parakeet
 from earful.pipeline.sample import sample_audio
 from support.audio import whole_mels
 from support.checkpoints.transducer import CLASSES, full_size, timed_tokens
-from support.references.common import aligned, relative_error
+from support.references.common import load_uncached, relative_error
 from support.torch_reference import torch, transformers
 
 Transducer = Nemotron | Parakeet
@@ -32,14 +29,7 @@ class Result(NamedTuple):
     tokens: list[tuple[int, int]]  # each with its frame
 
 
-def load_as(folder: Path, name: str) -> Transducer:
-    """With the kernels `name`; or "float", which is our graph and float kernels around unquantised products."""
-    found = kernels.available()
-    chosen = kernels.Kernels("ggml", "f32", kernels.choose().operations) if name == "float" else found[name]
-    config, tensors = transducer.convert(Checkpoint(folder), chosen.precision)
-    header = Header("", chosen.precision, msgspec.json.encode(config).decode(), (folder / "tokenizer.json").read_text())
-    weights = aligned(tensors)
-    return transducer.load(ModelFile(header, weights), Runtime(chosen, thread_count(None), weights))
+load_as = partial(load_uncached, transducer.FAMILY)
 
 
 def load_theirs(kind: str, folder: Path) -> tuple[Any, Any]:

@@ -1,6 +1,7 @@
 """Voxtral Realtime beside transformers: audio embeddings, logits and tokens, offline and live."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -8,8 +9,7 @@ import numpy as np
 
 from earful.native import kernels, voxtral
 from earful.native.arrays import Floats
-from earful.native.checkpoint import Checkpoint
-from earful.native.graph import Runtime, Segment
+from earful.native.graph import Segment
 from earful.native.kernels import Precision
 from earful.native.model import Choices, Step, complete
 from earful.native.voxtral.config import DECODER_WINDOW, VERIFY_ROWS
@@ -18,17 +18,13 @@ from earful.native.voxtral.weights import gains_for
 from earful.pipeline.sample import sample_audio
 from earful.stages.frontend import MelStream
 from support.checkpoints.voxtral import PAD, START
-from support.references.common import aligned, relative_error
+from support.references.common import load_uncached, relative_error
 from support.torch_reference import torch, transformers
 
 TOKEN, LEAD = 1280, 32
 
 
-def load(folder: Path, precision: Precision, decoder: Precision | None = None, window: int = DECODER_WINDOW) -> Voxtral:
-    """In any precision, and without the cache."""
-    config, tensors = voxtral.convert(Checkpoint(folder), precision, decoder or precision)
-    weights = aligned(tensors)
-    return Voxtral(config, voxtral.tokenizer(folder), Runtime(kernels.choose(), 1, weights), window)
+load_as = partial(load_uncached, voxtral.FAMILY)
 
 
 def mels_of(model: Voxtral, audio: Floats) -> Floats:
@@ -118,12 +114,12 @@ def our_outputs(model: Voxtral, audio: Floats, tokens: Sequence[int], delay: int
 
 def report(folder: Path, formats: Sequence[str], seconds: int) -> Iterator[str]:
     audio = sample_audio()[: seconds * 16_000 + 500]
-    reference, own = Reference(folder), kernels.choose().precision
+    reference, own = Reference(folder), kernels.choose()
     tokens = reference.generate(audio)
     theirs = reference.outputs(audio, tokens)
     yield (f"transformers: {len(tokens)} tokens, {len(set(tokens))} different")
-    for precision, decoder in (("f32", "f32"), (own, own), *((own, each) for each in formats)):
-        model = load(folder, precision, cast(Precision, decoder))
+    for name, decoder in (("float", "f32"), *((own.name, each) for each in (own.precision, *formats))):
+        model = load_as(folder, name, cast(Precision, decoder))
         ours = our_outputs(model, audio, tokens)
         offline, live = (tokens_of(model, audio, piece=piece)[: len(tokens)] for piece in (None, 8))
         yield (
