@@ -11,10 +11,11 @@ import cffi
 from earful.native.errors import ModelError
 
 BlockFormat = Literal["q8_0", "q4_0", "q4_k", "q5_k", "q6_k"]
-Precision = Literal["int8", "int7", "f16", "f32", BlockFormat]  # f32 is for exact comparisons with a reference
+# int8s has small sums (see csrc/avx2.c). f32 is for exact comparisons with a reference.
+Precision = Literal["int8", "int8s", "f16", "f32", BlockFormat]
 
 # Best first, each with the weights that it multiplies.
-PRECISIONS: dict[str, Precision] = {"amx": "int8", "vnni": "int8", "avx2": "int7", "neon": "int8", "ggml": "q8_0"}
+PRECISIONS: dict[str, Precision] = {"amx": "int8", "vnni": "int8", "avx2": "int8s", "neon": "int8", "ggml": "q8_0"}
 
 ffi: Any = cffi.FFI()
 ffi.cdef(re.sub(r"(?m)^#.*", "", (Path(__file__).parent / "csrc/kernels.h").read_text()))

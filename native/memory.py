@@ -8,7 +8,7 @@ from pathlib import Path
 from earful.native.cpu import cgroups
 from earful.native.errors import ModelError
 
-BITS = {"f32": 32, "f16": 16, "int8": 8, "int7": 8, "q8_0": 8.5, "q6_k": 6.5625, "q5_k": 5.5, "q4_k": 4.5, "q4_0": 4.5}
+BITS = {"f32": 32, "f16": 16, "int8": 8, "int8s": 8, "q8_0": 8.5, "q6_k": 6.5625, "q5_k": 5.5, "q4_k": 4.5, "q4_0": 4.5}
 
 
 def weight_bytes(parameters: int, precision: str) -> int:

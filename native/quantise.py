@@ -13,6 +13,7 @@ from earful.native.kernels import Precision
 NamedArrays = Iterator[tuple[str, Array]]
 
 ROWS_AT_ONCE = 256  # keeps the copies small, and in the cache
+SHORT_SUM = 128  # times 255, fits 16 bits
 KINDS = {name: int(gguf.GGMLQuantizationType[name.upper()]) for name in "f32 f16 q8_0 q4_0 q4_k q5_k q6_k".split()}  # noqa: SIM905
 
 
@@ -23,6 +24,29 @@ def _rotated(weight: Floats, scale: float = 0.5) -> Floats:
         if weight.shape[1] % (8 * stride) == 0:
             weight = (np.kron(pair, np.kron(pair, pair)) @ weight.reshape(-1, 8, stride)).reshape(weight.shape)
     return weight
+
+
+def _largest_sums(rows: Array) -> Array:
+    """For each row, of the positive or the negative weights among any eight that csrc/avx2.c adds in 16 bits."""
+
+    def of_eights(values: Array) -> Array:
+        quads = (values[:, ::2] + values[:, 1::2]).reshape(len(rows), -1, 4, 2)
+        sums: Array = quads[:, :, 0] + quads[:, :, 1] + quads[:, :, 2] + quads[:, :, 3]
+        return sums.reshape(len(rows), -1)
+
+    largest: Array = (of_eights(np.abs(rows)) + np.abs(of_eights(rows))).max(axis=1) / 2
+    return largest
+
+
+def _rounded(rows: Floats, small_sums: bool) -> tuple[Array, Floats]:
+    """Whole numbers, and each row's scale."""
+    scale = np.maximum(_largest_sums(rows) if small_sums else np.abs(rows).max(axis=1), 1e-20) / 127
+    whole = np.rint(rows / scale[:, None])
+    if small_sums:  # rounding can add a half to each of the eight
+        over = _largest_sums(whole) > SHORT_SUM
+        scale[over] *= 127 / (SHORT_SUM - 4)
+        whole[over] = np.rint(rows[over] / scale[over, None])
+    return whole.astype(np.int8), scale
 
 
 def linear_tensors(
@@ -45,8 +69,7 @@ def linear_tensors(
     for first in range(0, outputs, ROWS_AT_ONCE):
         part = slice(first, first + ROWS_AT_ONCE)
         rows = _rotated(weight[order[part]]) if rotate else weight[order[part]]
-        scale = np.maximum(np.abs(rows).max(axis=1), 1e-20) / (127 if precision == "int8" else 63)
-        whole = np.rint(rows / scale[:, None]).astype(np.int8)
+        whole, scale = _rounded(rows, small_sums=precision == "int8s")
         quads = whole.view(np.int32).reshape(-1, 2, 16, inputs // 64, 16).transpose(0, 3, 1, 4, 2)
         packed[part] = np.ascontiguousarray(quads).view(np.int8).reshape(-1, inputs)
         columns[:, part] = scale, scale * whole.sum(axis=1), bias[order[part]]

@@ -157,7 +157,7 @@ int main(int count, char **names) {
     for (int i = 1; i < count; i++) {
         const ef_kernels *kernels = ef_find_kernels(names[i]);
         if (!kernels) return printf("%s is not available\n", names[i]), 1;
-        int limit = strcmp(names[i], "avx2") ? 127 : 63;
+        int limit = strcmp(names[i], "avx2") ? 127 : 16;
         for (int r = 0; r < 12; r++) {
             check_linear(kernels, limit, rows[r], 64 * (1 + r % 3), 32 * (1 + r % 5), r % 4);
             check_floats(kernels, rows[r]);

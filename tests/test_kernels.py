@@ -14,7 +14,7 @@ import earful
 from earful.native import kernels, layers
 from earful.native.arrays import page_aligned
 from earful.native.graph import Runtime, Segment
-from earful.native.quantise import linear_tensors
+from earful.native.quantise import linear_tensors, stored_rows
 
 SOURCES = Path(__file__).parent.parent / "native/csrc"
 AVAILABLE = kernels.available()
@@ -73,6 +73,17 @@ def test_rotation_tames_a_huge_channel(name, width):
         got = run(chosen, weights, lambda g, x: layers.linear(g, x, "l"), x)
         errors.append(np.linalg.norm(got - x @ weight.T) / np.linalg.norm(x @ weight.T))
     assert errors[1] < 0.03 and (width < 1024 or errors[1] < errors[0] * 0.8)
+
+
+@every_kernel
+def test_no_sum_overflows_when_the_largest_inputs_meet_the_weights_of_one_sign(chosen):
+    weight = np.concatenate([random(128, 256), np.abs(random(64, 256)), random(64, 256) ** 5])
+    weight[128::2] *= -1
+    x = np.concatenate([weight > 0, weight < 0]).astype(np.float32)
+    x[:, 0], x[:, 1] = 0, 1
+    weights = dict(linear_tensors("l", weight, np.zeros(256, np.float32), chosen.precision))
+    got = run(chosen, weights, lambda g, x: layers.linear(g, x, "l"), x)
+    np.testing.assert_allclose(got, x @ stored_rows(weights, "l", range(256)).T, rtol=1e-3, atol=0.2)
 
 
 @every_kernel

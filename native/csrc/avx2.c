@@ -1,4 +1,5 @@
-/* Needs 7-bit weights: vpmaddubsw adds two products in 16 bits, and 2 x 255 x 63 just fits. */
+/* Eight products are added in 16 bits before they are widened. That is exact only for "int8s" weights, in which
+ * the positive ones of each eight sum to at most 128, and the negative ones too: see quantise.py. */
 #include "target.h"
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -22,30 +23,34 @@ INLINE void store_bytes(uint8_t *to, ints values) {
 INLINE void begin_tiles(void) {}
 INLINE void end_tiles(void) {}
 
-INLINE void multiply_half(const uint8_t *input, const int8_t *half, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
-    const __m256i ones = _mm256_set1_epi16(1);
-    __m256i totals[TILE_ROWS][2];
-    UNROLL for (int m = 0; m < rows; m++) totals[m][0] = totals[m][1] = _mm256_setzero_si256();
-    for (int k = 0; k < inputs; k += CHUNK, input += GROUP * CHUNK, half += PANEL_CHUNK)
-        _Pragma("GCC unroll 1") for (int first = 0; first < 16; first += RUNS) {
-            prefetch_runs(ahead);
-            UNROLL for (int step = 0; step < RUNS; step++) {
-                const int quad = first + step;
-                __m256i w[2] = {_mm256_loadu_si256((const __m256i *)(half + quad * 64)),
-                                _mm256_loadu_si256((const __m256i *)(half + quad * 64 + 32))};
-                UNROLL for (int m = 0; m < rows; m++) {
-                    __m256i x = _mm256_set1_epi32(*(const int32_t *)(input + m * CHUNK + quad * 4));
-                    /* With the intrinsic, GCC reorders the additions and spills. */
-                    UNROLL for (int v = 0; v < 2; v++)
-                        __asm__("vpaddd %1, %0, %0" : "+x"(totals[m][v]) : "x"(_mm256_madd_epi16(_mm256_maddubs_epi16(x, w[v]), ones)));
-                }
-            }
+/* Adds 16 inputs' products to the sums of 16 columns. */
+INLINE void multiply_run(const uint8_t *input, const int8_t *weights, int rows, int32_t *sums) {
+    __m256i shorts[TILE_ROWS][2];
+    UNROLL for (int quad = 0; quad < 4; quad++, input += 4, weights += 64) {
+        const __m256i w[2] = {_mm256_loadu_si256((const __m256i *)weights), _mm256_loadu_si256((const __m256i *)weights + 1)};
+        UNROLL for (int m = 0; m < rows; m++) UNROLL for (int v = 0; v < 2; v++) {
+            __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi32(*(const int32_t *)(input + m * CHUNK)), w[v]);
+            /* With the intrinsic, GCC reorders the additions and spills. */
+            if (quad) __asm__ volatile("vpaddw %1, %0, %0" : "+x"(shorts[m][v]) : "x"(pairs));
+            else shorts[m][v] = pairs;
         }
+    }
     UNROLL for (int m = 0; m < rows; m++) UNROLL for (int v = 0; v < 2; v++)
-        _mm256_store_si256((__m256i *)(sums + m * PANEL + v * 8), totals[m][v]);
+        *(ints *)(sums + m * PANEL + v * LANES) += (ints)_mm256_madd_epi16(shorts[m][v], _mm256_set1_epi16(1));
+    __asm__ volatile("" ::: "memory"); /* no registers are left for the sums */
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
+INLINE void multiply_half(const uint8_t *input, const int8_t *half, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
+    UNROLL for (int m = 0; m < rows; m++) UNROLL for (int v = 0; v < 2; v++) *(ints *)(sums + m * PANEL + v * LANES) = (ints){0};
+    for (int k = 0; k < inputs; k += CHUNK, input += GROUP * CHUNK, half += PANEL_CHUNK) {
+        prefetch(ahead, 2);
+        UNROLL for (int m = 0; m < rows; m++) __builtin_prefetch(input + (GROUP + m) * CHUNK);
+        UNROLL for (int run = 0; run < 4; run++) multiply_run(input + run * 16, half + run * 256, rows, sums);
+    }
+}
+
+INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead, unfinished *last) {
+    (void)last;
     for (int half = 0; half < 2; half++) {
         if (rows > 2) multiply_half(input, panel + half * 1024, inputs, 4, sums + half * 16, ahead);
         else multiply_half(input, panel + half * 1024, inputs, 2, sums + half * 16, ahead);

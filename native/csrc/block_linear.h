@@ -8,11 +8,8 @@ enum { BLOCK_COLUMNS = 16, BLOCK_ROWS = 8, BLOCK_RUNS = 8 };
 OPERATION(block_quantise) {
     const ef_rows *op = arguments;
     _Alignas(64) float normalised[EF_MAX_WIDTH];
-    FOR_MY_ROWS(row, &op->work) {
-        const float *x = op->input + (size_t)row * op->width;
-        if (op->gain) normalise_row(op, x, normalised), x = normalised;
-        op->from_float(x, (char *)op->output + (size_t)row * op->row_bytes, op->width);
-    }
+    FOR_MY_ROWS(row, &op->work)
+        op->from_float(prepared_row(op, row, normalised), (char *)op->output + (size_t)row * op->row_bytes, op->width);
 }
 
 INLINE void sum_columns(const ef_block_linear *op, int column, int first, int rows, float (*sums)[BLOCK_COLUMNS]) {

@@ -3,30 +3,23 @@
 #pragma once
 #include "rows.h"
 
-enum { PANEL = 32, RUNS = 8, PANEL_CHUNK = PANEL * CHUNK, BLOCK_BYTES = 640 << 10 /* of input, to stay in L2 */ };
+enum { PANEL = 32, RUNS = 4, PANEL_CHUNK = PANEL * CHUNK, BLOCK_BYTES = 640 << 10 /* of input, to stay in L2 */ };
 
-/* Few rows make the product wait on memory. Each tile of a panel therefore fetches its share of
- * the next panel, which keeps the memory bus and the multipliers busy at the same time. */
+/* Few rows make the product wait on memory. So the next panel is fetched, at an even pace, while this one is
+ * multiplied. It is read as several runs at once, which memory serves a third faster than one. */
 typedef struct {
-    const char *next;
-    size_t stride, run;
+    const char *panel;
+    size_t at, run, bytes;
+    int pace, credit; /* in eighths of a line; the pace is per quarter of a chunk */
 } prefetcher;
 
-INLINE void prefetch(prefetcher *ahead) {
-    __builtin_prefetch(ahead->next, 0, 2);
-    ahead->next += ahead->stride;
+/* A tile calls this as it goes, for four quarters of each chunk. */
+INLINE void prefetch(prefetcher *ahead, int quarters) {
+    for (ahead->credit += quarters * ahead->pace; ahead->credit > 0; ahead->credit -= 8) {
+        __builtin_prefetch(ahead->panel + ahead->at, 0, 2);
+        if ((ahead->at += ahead->run) >= ahead->bytes) ahead->at -= ahead->bytes - 64;
+    }
 }
-
-/* In place of RUNS calls of prefetch. A core reads a third faster from several pages at once than from one. */
-INLINE void prefetch_runs(prefetcher *ahead) {
-    UNROLL for (int run = 0; run < RUNS; run++) __builtin_prefetch(ahead->next + run * ahead->run, 0, 2);
-    ahead->next += ahead->stride;
-}
-
-/* Sums up to TILE_ROWS rows against one panel, calling prefetch 32 times per chunk. */
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead);
-INLINE void begin_tiles(void);
-INLINE void end_tiles(void);
 
 INLINE void finish_rows(const ef_linear *op, int activation, const int32_t *sums, int first, int rows, int column) {
     const int width = op->outputs >> is_gated(activation);
@@ -51,6 +44,34 @@ INLINE void finish_rows(const ef_linear *op, int activation, const int32_t *sums
     }
 }
 
+/* A tile's sums, of which the rows from `row` to `end` have yet to be scaled and written. */
+typedef struct {
+    const ef_linear *op;
+    const int32_t *sums;
+    int row, end, column;
+} unfinished;
+
+INLINE void finish(unfinished *tile, int most) {
+    const int rows = lesser(most, tile->end - tile->row);
+#define FINISH(activation) finish_rows(tile->op, activation, tile->sums, tile->row, rows, tile->column); break
+    switch (tile->op->activation) {
+    case EF_SILU: FINISH(EF_SILU);
+    case EF_RELU: FINISH(EF_RELU);
+    case EF_GLU: FINISH(EF_GLU);
+    case EF_GELU: FINISH(EF_GELU);
+    case EF_SWIGLU: FINISH(EF_SWIGLU);
+    default: FINISH(EF_IDENTITY);
+    }
+#undef FINISH
+    tile->row += rows;
+    tile->sums += rows * PANEL;
+}
+
+/* Sums up to TILE_ROWS rows against one panel. If that leaves the vector units free, it finishes the last tile meanwhile. */
+INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead, unfinished *last);
+INLINE void begin_tiles(void);
+INLINE void end_tiles(void);
+
 /* Output rows are far apart, so the hardware does not see these accesses coming. */
 INLINE void prefetch_output(const ef_linear *op, int first, int rows, int column) {
     const int shift = is_gated(op->activation);
@@ -62,6 +83,22 @@ INLINE void prefetch_output(const ef_linear *op, int first, int rows, int column
         }
 }
 
+/* Each thread starts on a run of items of its own. It claims the rest in shrinking runs, so a slow core does fewer. */
+typedef struct {
+    int item, end, count, threads;
+} item_run;
+
+INLINE int first_run(int count, int threads) { return greater(1, count / (2 * threads)); }
+
+INLINE int next_item(item_run *run, ef_work *work) {
+    if (++run->item == run->end) {
+        const int length = greater(1, (run->count - run->end) / (4 * run->threads));
+        run->item = first_run(run->count, run->threads) * run->threads + __atomic_fetch_add(&work->claimed, length, __ATOMIC_RELAXED);
+        run->end = run->item + length;
+    }
+    return run->item;
+}
+
 OPERATION(linear) {
     ef_linear *shared = arguments;
     const ef_linear own = {.input = shared->input, .weights = shared->weights, .columns = shared->columns,
@@ -71,28 +108,27 @@ OPERATION(linear) {
     const int blocks = ceil_div(rows, greater(BLOCK_BYTES / op->inputs, 32));
     const int block_rows = ceil_div(ceil_div(rows, blocks), 32) * 32, items = ceil_div(rows, block_rows) * panels;
     const size_t panel_bytes = (size_t)PANEL * op->inputs;
-    _Alignas(64) int32_t sums[TILE_ROWS * PANEL];
+    _Alignas(64) int32_t sums[2][TILE_ROWS * PANEL];
+    unfinished last = {op, *sums, 0, 0, 0};
+    item_run run = {thread * first_run(items, threads), (thread + 1) * first_run(items, threads), items, threads};
     begin_tiles();
-    for (int item = thread, next; item < items; item = next) {
-        next = claim(&shared->work, threads);
+    for (int item = run.item, next, spare = 0; item < items; item = next) {
+        next = next_item(&run, &shared->work);
         const int column = item % panels * PANEL, first = item / panels * block_rows, end = lesser(rows, first + block_rows);
         const int8_t *panel = op->weights + item % panels * panel_bytes;
-        prefetcher ahead = {(const char *)op->weights + next % panels * panel_bytes,
-                            next < items ? ceil_div(64, ceil_div(end - first, TILE_ROWS)) : 0, panel_bytes / RUNS};
+        prefetcher ahead = {(const char *)op->weights + next % panels * panel_bytes, 0, panel_bytes / RUNS, panel_bytes,
+                            next < items ? ceil_div(64, ceil_div(end - first, TILE_ROWS)) : 0, 0};
+        UNROLL for (int i = 0; i < 6; i++) __builtin_prefetch(op->columns + i / 2 * op->outputs + column + i % 2 * 16);
         for (int row = first; row < end; row += TILE_ROWS) {
             const int count = lesser(TILE_ROWS, end - row);
             prefetch_output(op, row, count, column);
-            multiply_tile(op->input + row_start(row, op->inputs), panel, op->inputs, count, sums, &ahead);
-            switch (op->activation) {
-            case EF_SILU: finish_rows(op, EF_SILU, sums, row, count, column); break;
-            case EF_RELU: finish_rows(op, EF_RELU, sums, row, count, column); break;
-            case EF_GLU: finish_rows(op, EF_GLU, sums, row, count, column); break;
-            case EF_GELU: finish_rows(op, EF_GELU, sums, row, count, column); break;
-            case EF_SWIGLU: finish_rows(op, EF_SWIGLU, sums, row, count, column); break;
-            default: finish_rows(op, EF_IDENTITY, sums, row, count, column);
-            }
+            multiply_tile(op->input + row_start(row, op->inputs), panel, op->inputs, count, sums[spare], &ahead, &last);
+            finish(&last, TILE_ROWS);
+            last = (unfinished){op, sums[spare], row, row + count, column};
+            spare ^= 1;
         }
     }
+    finish(&last, TILE_ROWS);
     end_tiles();
     leave(&shared->work, threads);
 }

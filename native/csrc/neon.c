@@ -31,10 +31,10 @@ INLINE void multiply_half(const int8_t *input, const int8_t *half, int inputs, i
     UNROLL for (int m = 0; m < TILE_ROWS; m++) UNROLL for (int v = 0; v < 4; v++) totals[m][v] = vdupq_n_s32(0);
     for (int k = 0; k < inputs; k += CHUNK, input += GROUP * CHUNK, half += PANEL_CHUNK)
         for (int quad = 0; quad < 16; quad += 4) {
+            prefetch(ahead, quad % 8 == 0);
             int8x16_t x[TILE_ROWS];
             UNROLL for (int m = 0; m < TILE_ROWS; m++) x[m] = vld1q_s8(input + m * CHUNK + quad * 4);
 #define DOT(lane) \
-    prefetch(ahead); \
     UNROLL for (int v = 0; v < 4; v++) { \
         int8x16_t w = vld1q_s8(half + (quad + lane) * 64 + v * 16); \
         UNROLL for (int m = 0; m < TILE_ROWS; m++) totals[m][v] = vdotq_laneq_s32(totals[m][v], w, x[m], lane); \
@@ -44,8 +44,8 @@ INLINE void multiply_half(const int8_t *input, const int8_t *half, int inputs, i
     UNROLL for (int m = 0; m < TILE_ROWS; m++) UNROLL for (int v = 0; v < 4; v++) vst1q_s32(sums + m * PANEL + v * 4, totals[m][v]);
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
-    (void)rows;
+INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead, unfinished *last) {
+    (void)rows, (void)last;
     for (int half = 0; half < 2; half++) multiply_half((const int8_t *)input, panel + half * 1024, inputs, sums + half * 16, ahead);
 }
 

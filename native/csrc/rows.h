@@ -101,15 +101,17 @@ OPERATION(norm) {
         normalise_row(op, op->input + (size_t)row * op->width, (float *)op->output + (size_t)row * op->width);
 }
 
+/* A row of input as a product takes it. It is written to `y` if it changes. */
+INLINE const float *prepared_row(const ef_rows *op, int row, float *y) {
+    const float *x = op->input + (size_t)row * op->width;
+    if (op->gain) normalise_row(op, x, y), x = y;
+    return op->rotate ? rotate_row(x, op->width, y) : x;
+}
+
 OPERATION(quantise) {
     const ef_rows *op = arguments;
     _Alignas(64) float normalised[EF_MAX_WIDTH];
-    FOR_MY_ROWS(row, &op->work) {
-        const float *x = op->input + (size_t)row * op->width;
-        if (op->gain) normalise_row(op, x, normalised), x = normalised;
-        if (op->rotate) x = rotate_row(x, op->width, normalised);
-        quantise_row(x, op->width, 1, op->output, row);
-    }
+    FOR_MY_ROWS(row, &op->work) quantise_row(prepared_row(op, row, normalised), op->width, 1, op->output, row);
 }
 
 OPERATION(softmax) {

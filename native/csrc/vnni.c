@@ -12,9 +12,10 @@ INLINE void multiply_rows(const uint8_t *input, const int8_t *panel, int inputs,
     __m512i left[TILE_ROWS], right[TILE_ROWS];
     UNROLL for (int m = 0; m < rows; m++) left[m] = right[m] = _mm512_setzero_si512();
     for (int k = 0; k < inputs; k += CHUNK, input += GROUP * CHUNK, panel += PANEL_CHUNK)
-        _Pragma("GCC unroll 1") for (int first = 0; first < 16; first += RUNS / 2) {
-            prefetch_runs(ahead);
-            UNROLL for (int step = 0; step < RUNS / 2; step++) {
+        _Pragma("GCC unroll 1") for (int first = 0; first < 16; first += 4) {
+            prefetch(ahead, 1);
+            UNROLL for (int m = 0; m < 2; m++) __builtin_prefetch(input + (GROUP + first / 2 + m) * CHUNK);
+            UNROLL for (int step = 0; step < 4; step++) {
                 const int quad = first + step;
                 __m512i w0 = _mm512_loadu_si512(panel + quad * 64), w1 = _mm512_loadu_si512(panel + 1024 + quad * 64);
                 UNROLL for (int m = 0; m < rows; m++) {
@@ -31,7 +32,8 @@ INLINE void multiply_rows(const uint8_t *input, const int8_t *panel, int inputs,
     }
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
+INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead, unfinished *last) {
+    (void)last;
     if (rows > 6) multiply_rows(input, panel, inputs, 8, sums, ahead);
     else if (rows > 4) multiply_rows(input, panel, inputs, 6, sums, ahead);
     else if (rows > 2) multiply_rows(input, panel, inputs, 4, sums, ahead);
