@@ -3,6 +3,7 @@
 Usage: python bench/footprint.py start | python bench/footprint.py memory [MINUTES]
 """
 
+import argparse
 import itertools
 import statistics
 import subprocess
@@ -32,7 +33,7 @@ def start_seconds() -> float:
 
 
 async def memory(minutes: float) -> None:
-    from corpus import clips
+    from corpus import clips  # here, so that `start` needs no corpus
 
     async def feed(stream: earful.Stream) -> None:
         seconds, report, peak = 0.0, 600, 0
@@ -50,7 +51,11 @@ async def memory(minutes: float) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "start":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["start", "memory"])
+    parser.add_argument("minutes", nargs="?", type=float, default=60)
+    arguments = parser.parse_args()
+    if arguments.job == "start":
         print(f"warm start: median {statistics.median([start_seconds() for _ in range(6)][1:]):.2f} s")
     else:
-        anyio.run(memory, float(sys.argv[2]) if sys.argv[2:] else 60)
+        anyio.run(memory, arguments.minutes)

@@ -1,6 +1,7 @@
 """Converts published weights for another recogniser, once, and prints their path.
 
-Usage: python bench/peer_weights.py NAME...   (for `bench/speed.py --peer`; bench/peers.py makes its own)
+Usage: python bench/peer_weights.py NAME...
+The paths are for bench/speed.py and bench/whisper_speed.py; bench/peers.py makes its own.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Earful beside other recognisers: the same clips, the same two cores, one run. See docs/peers.md for the set-up.
 
-Usage: python bench/peers.py --granite Q8_0.gguf [--files N] [--live N] [SYSTEM...]
+Usage: python bench/peers.py [--files N] [--live N] [SYSTEM...]
 Writes build/peers/results.json as it goes, then prints the table and draws build/peers/peers.svg.
 """
 
@@ -101,7 +101,6 @@ def measure(result: Result, paths: list[str], sample: Sample, threads: int, crow
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("systems", nargs="*", default=list(SYSTEMS), help=", ".join(SYSTEMS))
-    parser.add_argument("--granite", help="Granite as a Q8_0 file for transcribe-cpp")
     parser.add_argument("--files", type=int, default=10, help="clips to transcribe as files")
     parser.add_argument("--live", type=int, default=5, help="clips to speak as one live stream")
     parser.add_argument("--crowds", type=int, nargs="*", default=CROWDS, help="counts of streams to try, rising")
@@ -119,10 +118,7 @@ def main() -> None:
         run.results.append(result)
         try:
             result.version = importlib.metadata.version(system.package)
-            paths = [arguments.granite if each == "granite.gguf" else weights(each) for each in system.weights]
-            if None in paths:
-                raise FileNotFoundError("needs --granite")
-            measure(result, paths, sample, arguments.threads, arguments.crowds)
+            measure(result, list(map(weights, system.weights)), sample, arguments.threads, arguments.crowds)
         except EOFError:
             result.failure = f"stopped; see {FOLDER / name}.log"
         except (ImportError, OSError) as error:

@@ -4,6 +4,8 @@ A turn that ends in a pause has silence at its seam. One that reaches `max_turn`
 the words by which the old one would have joined the two turns.
 """
 
+import argparse
+
 import anyio
 from corpus import clips, normalise
 
@@ -56,4 +58,5 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     anyio.run(main)

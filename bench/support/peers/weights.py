@@ -9,7 +9,7 @@ from huggingface_hub import snapshot_download
 
 from earful.native.listings import MODELS
 from support.peers import whisper_cpp_file
-from support.peers.transcribe_cpp_file import write_peer_file
+from support.peers.transcribe_cpp_file import write_granite, write_parakeet
 
 FOLDER = ROOT / "build/peers"
 BASE_EN = "openai/whisper-base.en", "911407f4214e0e1d82085af863093ec0b66f9cd6"
@@ -34,7 +34,8 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "base.en.bin": lambda path: whisper_cpp_file.write(_published("base.en"), path),
     "small-ct2": lambda path: _write_ctranslate2("whisper-small", path),
     "small.bin": lambda path: whisper_cpp_file.write(_published("whisper-small"), path),
-    "parakeet.gguf": lambda path: write_peer_file(_published("parakeet"), path),
+    "granite.gguf": lambda path: write_granite(_published("granite"), path),
+    "parakeet.gguf": lambda path: write_parakeet(_published("parakeet"), path),
 }
 
 
