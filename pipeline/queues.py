@@ -39,7 +39,7 @@ class Sender(ObjectSendStream[Message]):
 
     async def room(self) -> None:
         """With `put`, for a sender that may be cancelled and go on, and so must know what it has sent."""
-        await anyio.lowlevel.checkpoint()
+        await anyio.lowlevel.checkpoint_if_cancelled()
         await self._wait_for(QUEUE_LENGTH - 1)
 
     def put(self, message: Message) -> None:

@@ -113,6 +113,12 @@ class Scheduler:
         return len(self._waiting) <= room or sum(not job.over.is_set() for job in self._waiting) <= room
 
     @property
+    def step_wait(self) -> float:
+        """Seconds for which the oldest waiting live step has waited."""
+        oldest = next((job for job in self._waiting if job.urgency == "partial"), None)
+        return time.monotonic() - oldest.deadline + PATIENCE["partial"] if oldest else 0.0
+
+    @property
     def read_ahead(self) -> int:
         frames = 3 * max(SMALLEST, self._limit("file")) * self.model.batch_steps
         return min(frames, LARGEST) * FRAME

@@ -32,7 +32,9 @@ def to_mono(frames: Array) -> Floats:
     elif (kind, size) not in (("i", 2), ("i", 4), ("u", 1)):
         raise AudioError(f"samples of type {frames.dtype} have no agreed scale: use int16, or floats from -1 to 1")
     mono: Floats = frames[:, 0].astype(np.float32) if frames.shape[1] == 1 else frames.mean(axis=1, dtype=np.float32)
-    return mono if kind == "f" else mono / 2 ** (8 * size - 1) - np.float32(kind == "u")
+    if kind != "f":
+        mono /= 2 ** (8 * size - 1)
+    return mono - 1 if kind == "u" else mono
 
 
 def _expansion_table(encoding: str) -> Array:
@@ -79,7 +81,7 @@ class PcmReader:
         last = len(data) - (len(data) - first) % width
         parts = (self._rest + data[:first], data[first:last])
         self._rest = bytes(data[last:])
-        return [np.frombuffer(part, self._type).reshape(-1, self._options.channels) for part in parts]
+        return [np.frombuffer(part, self._type).reshape(-1, self._options.channels) for part in parts if part]
 
 
 class Resampler:

@@ -2,7 +2,6 @@
 
 from collections import deque
 
-import anyio
 import anyio.lowlevel
 import msgspec
 
@@ -10,6 +9,7 @@ from earful.native.errors import EarfulError, EventOverflowError
 from earful.stages.context import Inbox
 from earful.stages.events import Error, Event
 from earful.stages.messages import Finalised
+from earful.stages.signals import Signal
 
 
 class EventSink:
@@ -22,7 +22,7 @@ class EventSink:
         self._unread: deque[Event] = deque()
         self._seq = 0
         self._closed = False
-        self._changed: anyio.Event | None = None
+        self._changed = Signal()
 
     async def run(self, inbox: Inbox) -> None:
         async for message in inbox:
@@ -36,25 +36,18 @@ class EventSink:
     def publish(self, event: Event) -> None:
         self._unread.append(msgspec.structs.replace(event, seq=self._seq))
         self._seq += 1
-        self._wake()
+        self._changed.notify()
 
     def close(self, failure: EarfulError | None = None) -> None:
         if failure and not self._closed:
             self.failure = failure
             self.publish(Error(code=failure.code, message=str(failure), fatal=True))
         self._closed = True
-        self._wake()
+        self._changed.notify()
 
     async def next(self) -> Event | None:
         """None after the last event. A cancelled call loses nothing."""
         if self._unread or self._closed:
             await anyio.lowlevel.checkpoint()
-        while not self._unread and not self._closed:
-            self._changed = self._changed or anyio.Event()
-            await self._changed.wait()
+        await self._changed.until(lambda: self._unread or self._closed)
         return self._unread.popleft() if self._unread else None
-
-    def _wake(self) -> None:
-        if self._changed:
-            self._changed.set()
-        self._changed = None

@@ -1,6 +1,7 @@
 """Audio as it really arrives at /v1/stream, and the options of a connection."""
 
 import io
+import random
 import struct
 
 import av
@@ -74,6 +75,20 @@ async def test_a_flush_stays_behind_a_containers_audio(server, container, codec)
         await socket.send('{"type":"flush"}')
         final = await next_event(socket, "final")
     assert (words(final.text), final.reason) == (words(FOX), "flush")
+
+
+async def test_whole_and_fragmented_frames_keep_their_order_among_flushes(server):
+    choose, frames, sent, marks = random.Random(0), [], 0, []
+    for _ in range(300):
+        parts = [bytes(32 * choose.randint(0, 20)) for _ in range(choose.choice([1, 1, 3]))]
+        frames.append(parts if len(parts) > 1 else parts[0])
+        sent += sum(map(len, parts))
+        if choose.random() < 0.2:
+            frames.append("flush")
+            marks.append(sent / 32_000)
+    events = await converse(server.ws(), *frames)
+    assert [event.audio for event in events if event.type == "flushed"] == marks
+    assert events[-1].audio == sent / 32_000
 
 
 async def test_a_wav_that_only_ffmpeg_reads(server):

@@ -1,9 +1,12 @@
 """Reads and writes the frames of /v1/stream."""
 
 import reprlib
+from collections.abc import Callable
 
 import msgspec
 from starlette.websockets import WebSocket
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
 
 from earful.pipeline.server.errors import BadMessageError
 from earful.pipeline.server.sockets import receive
@@ -14,8 +17,23 @@ _SHORT = reprlib.Repr()
 _SHORT.maxstring = 80
 
 
-async def receive_frame(websocket: WebSocket) -> bytes | Control | BadMessageError:
-    if isinstance(frame := await receive(websocket), bytes):
+class ShortcutProtocol(WebSocketsSansIOProtocol):
+    """For each frame uvicorn stops reading, wakes a task and starts again, which costs more than the frame's audio."""
+
+    def handle_bytes(self, event: Frame) -> None:
+        offer = self.scope["state"].get("offer")
+        if not (offer and event.fin and self.queue.empty() and offer(bytes(event.data))):
+            super().handle_bytes(event)
+
+
+async def receive_frame(websocket: WebSocket, offer: Callable[[bytes], bool]) -> bytes | Control | BadMessageError:
+    """While this waits, audio may go straight to `offer`, in order. What that declines is returned."""
+    websocket.state.offer = offer
+    try:
+        frame = await receive(websocket)
+    finally:
+        websocket.state.offer = None
+    if isinstance(frame, bytes):
         return frame
     try:
         return _CONTROL.decode(frame)

@@ -258,7 +258,7 @@ class ResumableStream:
     async def _read(self, websocket: WebSocket) -> None:
         try:
             while True:
-                frame = await receive_frame(websocket)
+                frame = await receive_frame(websocket, self._offer)
                 try:
                     await self._handle(frame)
                 except BadMessageError as error:  # the two ends no longer agree on the counts
@@ -266,6 +266,18 @@ class ResumableStream:
         except WebSocketDisconnect as closed:
             if closed.code in CLEAN_CLOSES and not self._complete:
                 self._life.cancel()
+
+    def _offer(self, frame: bytes) -> bool:
+        if taken := not len(frame) % self._frame_bytes and self._session.offer(frame):
+            self._count_audio(frame)
+        return taken
+
+    def _count_audio(self, frame: bytes) -> None:
+        self._ledger.received += len(frame) // self._frame_bytes
+        self._audio_at = anyio.current_time()
+        if self._ping_at == math.inf:
+            self._changed.notify()
+        self._await_audio()
 
     async def _handle(self, frame: bytes | Control | BadMessageError) -> None:
         session, ledger = self._session, self._ledger
@@ -276,12 +288,7 @@ class ResumableStream:
                 if len(frame) > (most := self._hub.settings.max_read_ahead):
                     raise BadMessageError(f"a resumable stream's frames must be at most {most} bytes")
                 await session.send(frame, whole=True)  # so that a takeover cannot split it
-                ledger.received += len(frame) // self._frame_bytes
-                self._audio_at = anyio.current_time()
-                was_quiet = self._ping_at == math.inf
-                self._await_audio()
-                if not was_quiet:
-                    return
+                return self._count_audio(frame)
             case Flush(n) if ledger.is_new(n):
                 await session.flush()
                 ledger.count_command(flush=True)

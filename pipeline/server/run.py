@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 from earful.native.errors import OptionError
 from earful.pipeline.server.app import create_app
 from earful.pipeline.server.compat.wyoming import serve_wyoming
+from earful.pipeline.server.frames import ShortcutProtocol
 from earful.pipeline.server.hub import Hub
 from earful.pipeline.server.settings import Settings
 from earful.pipeline.service import Service
@@ -74,7 +75,7 @@ def configure(app: ASGIApp, settings: Settings, **more: Any) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         http="h11",  # and not whichever parser another package has installed
-        ws="websockets-sansio",
+        ws=ShortcutProtocol,
         ws_max_size=settings.max_frame,
         ws_ping_timeout=None,  # a pong may wait behind audio; TCP notices a peer that has gone
         ws_per_message_deflate=False,

@@ -16,9 +16,10 @@ from earful.native.model import SAMPLE_RATE
 from earful.pipeline.server.backlog import PIECE, Backlog
 from earful.pipeline.server.errors import IdleError, TooLargeError, error_event
 from earful.pipeline.server.intake import Intake
+from earful.pipeline.wire import sample_bytes
 from earful.stages.context import Pace, Stage
 from earful.stages.events import End, Error, Event, Final, Flushed, Partial
-from earful.stages.messages import Cut
+from earful.stages.messages import Cut, Pcm
 from earful.stages.options import StreamOptions
 from earful.stages.signals import Signal
 
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("earful")
 
-# Seconds of audio that go through the stages at once: when steps queue, for each share of the loop in use, and at most.
-QUEUED_GATHER, BUSY_GATHER, LONGEST_GATHER = 0.1, 0.8, 0.24
+# Seconds of audio that go through the stages at once: for each second that steps queue, for each share of the loop
+# in use, and at most.
+QUEUED_GATHER, BUSY_GATHER, LONGEST_GATHER = 0.7, 0.8, 0.24
 USUAL_FRAME = 0.02
 ARRIVAL_GRAIN = 0.05  # seconds of audio between the notes from which lag is measured
 ARRIVALS_KEPT = 256
@@ -64,10 +66,12 @@ class Session:
         self._seq = 0
         self._arrivals: deque[tuple[float, float]] = deque(maxlen=ARRIVALS_KEPT)
         self._flushed_at: deque[float] = deque()
-        self._input, self._urgent, self._output = Signal(), Signal(), Signal()
+        self._input, self._output = Signal(), Signal()
         self._scope = anyio.CancelScope()
         self._finished = False
         self._heard_at = self._taken_at = time.monotonic()
+        self._gather_for, self._byte_rate = 0.0, sample_bytes(options) * options.sample_rate
+        self._audio_counter = hub.metrics.audio.labels(protocol)
 
     async def __aenter__(self) -> Self:
         """Raises BusyError if the server cannot take it."""
@@ -123,12 +127,21 @@ class Session:
         rest = memoryview(data)
         while rest and await self._wait_for_room(len(rest) if whole else 1):
             room = self.backlog.room
-            try:
-                self.backlog.write(rest[:room])
-            except OSError as error:
-                self.abort(EarfulError(f"the server cannot store waiting audio ({error.strerror})"))
+            self.offer(rest[:room])
             rest = rest[room:]
+
+    def offer(self, data: bytes | memoryview) -> bool:
+        """Takes a live stream's bytes, unless `send` would have to wait or to warn."""
+        if self.ended or not 0 < len(data) <= self.backlog.room:
+            return False
+        try:
+            self.backlog.write(data)
+        except OSError as error:
+            self.abort(EarfulError(f"the server cannot store waiting audio ({error.strerror})"))
+        self.keep_alive()
+        if self._has_gathered():
             self._input.notify()
+        return True
 
     async def flush(self) -> None:
         await self.cut(Cut("flush"))
@@ -136,7 +149,6 @@ class Session:
     async def cut(self, cut: Cut) -> None:
         if await self._wait_for_room():
             self.backlog.cut(cut)
-            self._urgent.notify()
             self._input.notify()
             if cut.reason == "flush":
                 self._flushed_at.append(time.monotonic())
@@ -184,7 +196,6 @@ class Session:
 
     def _close_input(self) -> None:
         self.ended = True
-        self._urgent.notify()
         self._input.notify()
 
     async def _run(self) -> None:
@@ -228,11 +239,12 @@ class Session:
 
     async def _take(self) -> bytes | Cut | None:
         backlog, limit = self.backlog, self._settings.max_idle
+        await self._gather()
         while not self._scope.cancel_called:
             if (item := backlog.take()) is not None:
+                self._taken_at = self._heard_at
                 self.keep_alive()
                 self._input.notify()
-                self._taken_at = self._heard_at
                 self.on_taken()
                 return item
             if self.ended:
@@ -243,21 +255,27 @@ class Session:
                 break
             with anyio.move_on_after(patience):
                 await self._input.wait()
-            await self._gather()
         return None
 
     async def _gather(self) -> None:
         """A trip through the stages costs much the same for any length, so a busy server makes fewer."""
-        if self.pace != "live" or self.ended or self.backlog.has_cut:
-            return
         scheduler = self._hub.service.scheduler
-        wanted = max(scheduler.capacity.loop_share * BUSY_GATHER, 0 if scheduler.idle else QUEUED_GATHER)
-        harmless = self._stream._context.horizon.at / SAMPLE_RATE - self.audio
+        queued = 0 if scheduler.idle else scheduler.step_wait
+        wanted = max(scheduler.capacity.loop_share * BUSY_GATHER, queued * QUEUED_GATHER)
         longest = min(LONGEST_GATHER, self.options.idle_timeout / 2 or LONGEST_GATHER)  # or the source would seem idle
-        wait = self._taken_at + min(wanted, longest, harmless) - USUAL_FRAME / 2 - time.monotonic()
-        if wait > USUAL_FRAME / 2 and self.backlog.waiting < PIECE:
-            with anyio.move_on_after(wait):
-                await self._urgent.wait()
+        if self.pace == "live" and (seconds := min(wanted, longest)) > 2 * USUAL_FRAME:
+            self._gather_for = seconds
+            with anyio.move_on_after(seconds + USUAL_FRAME):  # only if the frames stop, for they are the clock
+                await self._input.until(self._has_gathered)
+            self._gather_for = 0.0
+
+    def _has_gathered(self) -> bool:
+        backlog = self.backlog
+        if self.ended or backlog.has_cut or backlog.waiting >= min(PIECE, backlog.room):
+            return True
+        harmless = self._stream._context.horizon.at / SAMPLE_RATE - self.audio
+        gathered = max(backlog.waiting / self._byte_rate, self._heard_at - self._taken_at)  # it may be compressed
+        return backlog.waiting > 0 and gathered + USUAL_FRAME / 2 >= min(self._gather_for, harmless)
 
     async def _put(self, item: Floats | Cut) -> None:
         with suppress(EarfulError):  # a failed stream says so in its events
@@ -266,10 +284,10 @@ class Session:
             elif len(item):
                 seconds = len(item) / SAMPLE_RATE
                 self.audio += seconds
-                self._hub.metrics.audio.labels(self.protocol).inc(seconds)
+                self._audio_counter.inc(seconds)
                 if not self._arrivals or self.audio - self._arrivals[-1][0] >= ARRIVAL_GRAIN:
                     self._arrivals.append((self.audio, time.monotonic()))
-                await self._stream.send(item)
+                await self._stream._put(Pcm(item))
 
     async def _collect(self) -> End | None:
         """Does not wait for the client, so that a slow reader does not delay the measurements."""

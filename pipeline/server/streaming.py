@@ -47,7 +47,7 @@ def _pop_flag(values: dict[str, Any], name: str) -> bool:
 async def _receive(websocket: WebSocket, session: Session) -> None:
     """Goes on after `end`, to answer pings and to notice a client that leaves."""
     while True:
-        match await receive_frame(websocket):
+        match await receive_frame(websocket, session.offer):
             case bytes() as audio:
                 await session.send(audio)
             case Flush():
