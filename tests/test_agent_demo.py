@@ -46,10 +46,11 @@ async def test_it_answers_a_file_aloud(recognizer, tmp_path):
     ("flags", "message"),
     [
         (["--file", "absent.wav"], "No such file"),
+        (["--file", __file__, "--output", "reply.wav"], "it is not audio"),
         (["--file", "talk.wav"], "plug one in, or write to a file with --output"),
     ],
 )
-def test_a_missing_file_or_speaker_gets_one_line(tmp_path, alsa, flags, message):
+def test_a_bad_file_or_a_missing_speaker_gets_one_line(tmp_path, alsa, flags, message):
     speech.write_wav(tmp_path / "talk.wav", speech.say(FOX))
     environment = alsa("pcm.!default { type hw card 30 }")
     command = [sys.executable, "-m", "earful.demos.agent", *flags]

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import anyio
-from anyio.to_thread import run_sync
 from huggingface_hub import hf_hub_download
 from piper import PiperVoice
 
@@ -38,7 +37,7 @@ async def converse(stream: earful.Stream, audio: AsyncIterable[RawAudio], voice:
         with scope:
             print("agent:", text := await answer(" ".join(question)), flush=True)
             sentences = iter(voice.synthesize(text))
-            while (sentence := await run_sync(next, sentences, None)) and not scope.cancel_called:
+            while (sentence := await anyio.to_thread.run_sync(next, sentences, None)) and not scope.cancel_called:
                 question.clear()  # until the agent speaks, more speech adds to the question
                 for start in range(0, len(sound := sentence.audio_int16_bytes), 2048):  # 46 ms, to stop at once
                     await play(sound[start : start + 2048])
@@ -77,7 +76,7 @@ async def main(file: str | None, output: str | None) -> None:
             speaker = stack.enter_context(open_speaker(voice.config.sample_rate, "write to a file with --output"))
 
         async def play(sound: bytes) -> None:
-            await run_sync(recording.writeframes if output else speaker.write, sound)
+            await anyio.to_thread.run_sync(recording.writeframes if output else speaker.write, sound)
             await anyio.sleep(len(sound) / 2 / voice.config.sample_rate if output else 0)
 
         async with earful.Recognizer() as recognizer:
@@ -91,7 +90,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--file", help="hear this file, in place of the microphone")
     parser.add_argument("--output", help="write the replies to this WAV file, in place of the speakers")
+    problem = ""
     try:
         anyio.run(main, *vars(parser.parse_args()).values())
-    except (earful.EarfulError, OSError, KeyboardInterrupt) as error:
-        parser.exit(1, f"{error}\n")
+    except* (earful.EarfulError, OSError, KeyboardInterrupt) as errors:
+        problem = f"{errors.exceptions[0]}\n"
+    parser.exit(1 if problem else 0, problem)
