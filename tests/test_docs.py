@@ -10,13 +10,22 @@ import sys
 from pathlib import Path
 
 import pytest
+import serving
 from speech import TRAIN, join, pcm, write_wav
+from websockets.sync.client import connect
 
 from earful.pipeline.cli import build_parser
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ENDLESS = re.compile(r"earful serve|earful listen(?!.*--(sample|file))|earful\.demos\.agent(?!.*--file)")
+SERVE_LINES = """
+from starlette.routing import WebSocketRoute
+from earful.pipeline.cli import main
+from earful.pipeline.server.app import ROUTES
+ROUTES.append(WebSocketRoute("/lines", serve_lines))
+raise SystemExit(main())
+"""
 
 
 def examples(language):
@@ -60,6 +69,20 @@ def test_shell_examples(code, folder, server):
             )
         elif line.startswith("earful "):
             build_parser().parse_args(shlex.split(line, comments=True)[1:])
+
+
+def test_the_example_protocol_transcribes(tmp_path, monkeypatch):
+    (example,) = re.findall(
+        r"(?ms)^```py\n(from earful.pipeline.server.*?)^```", (ROOT / "docs/extending.md").read_text()
+    )
+    script = tmp_path / "earful"
+    script.write_text(f"#!{sys.executable}\n{example}{SERVE_LINES}")
+    script.chmod(0o755)
+    monkeypatch.setattr(serving, "EARFUL", str(script))
+    with serving.serve() as server, connect(server.ws("/lines", partials="false", idle_timeout=0)) as socket:
+        socket.send(pcm(join(0.3, TRAIN)))
+        socket.send("end")
+        assert "train" in " ".join(socket).lower()
 
 
 def test_links_lead_somewhere():
