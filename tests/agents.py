@@ -8,8 +8,8 @@ import speech
 
 
 def no():
-    """A "no" of 250 ms. Piper's usual one is longer, and sounds like "now"."""
-    return speech.say("no", length_scale=0.5)[: speech.RATE // 4]
+    """A "no" of 250 ms. Said any faster it is close to "nope", and at its usual pace it sounds like "now"."""
+    return speech.say("no", length_scale=0.6)[: speech.RATE // 4]
 
 
 def recorded():
