@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
@@ -62,7 +62,7 @@ class Qwen(Model):
         self.mel = whisper_mels(MELS)
         self.frame_samples = FRAME_MELS * self.mel.hop
         self.vocabulary = ByteVocabulary(tokenizer, ends[0])
-        self.offers: Mapping[str, Collection[object]] = {
+        self.offers = {
             "language": ("auto", *QWEN_LANGUAGES),
             "context": range(MOST_CONTEXT_TOKENS + 1),
         }

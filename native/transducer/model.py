@@ -1,7 +1,5 @@
 """What Nemotron and Parakeet are both made of."""
 
-from collections.abc import Collection, Mapping
-
 from earful.native.graph import Runtime
 from earful.native.model import Model
 from earful.native.transducer import features
@@ -21,4 +19,3 @@ class Transducer(Model):
         self.vocabulary = Vocabulary(tokenizer, config.blank_token_id)
         self.frame_samples = MELS_PER_FRAME * self.mel.hop
         self.encoder, self.search = Encoder(config, runtime), Search(config, runtime)
-        self.offers: Mapping[str, Collection[object]] = {}

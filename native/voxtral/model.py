@@ -1,7 +1,7 @@
 """Runs Voxtral Realtime. A stream is one sequence, however long, in which text follows the audio by a delay."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -44,7 +44,7 @@ class Voxtral(ContinuousModel):
         # One token of the silence at each end comes as audio, since frames there overlap the sound.
         self.frame_samples = self.padding = MELS_PER_TOKEN * self.mel.hop
         self.vocabulary = ByteVocabulary(tokenizer, config.controls.pad)
-        self.offers: Mapping[str, Collection[object]] = {"delay": [round(n * TOKEN_SECONDS, 2) for n in DELAYS]}
+        self.offers = {"delay": [round(n * TOKEN_SECONDS, 2) for n in DELAYS]}
         self.encoder = Encoder(config, runtime)
         self.writer = Decoder(config, runtime, self.encoder.state_floats, window)
         self._pool = runtime.pool(self.encoder.state_floats + self.writer.stack.state_floats)

@@ -1,6 +1,6 @@
 """Runs Whisper over whole turns, and live over a window of the latest audio with its text forced."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Whisper(Model):
         self.frame_samples = MELS_PER_FRAME * self.mel.hop
         self.transcriber = Transcriber(config, self.vocabulary, runtime)
         self._languages = config.languages
-        self.offers: Mapping[str, Collection[object]] = {"language": ["auto", *(self._languages or ["en"])]}
+        self.offers = {"language": ["auto", *(self._languages or ["en"])]}
 
     def cadence(self, choices: Choices) -> Cadence:
         return Cadence(STEP_FRAMES * self.frame_samples)
