@@ -26,7 +26,7 @@ def test_agrees_with_transformers(tiny, tiny_checkpoint):
     assert result.feature_error < 2e-3
     assert result.encoder_error < 0.04
     assert len(set(result.reference_tokens)) > 10
-    assert (result.tokens == result.reference_tokens).mean() > 0.9
+    assert result.regret < 0.005  # tokens differ only at near ties, whose number varies with the CPU
 
 
 def test_a_batch_gives_exactly_what_its_turns_give_alone(tiny):

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 from support.checkpoints.transducer import write_random
-from support.references.common import relative_error
-from support.references.transducer import load_as, load_theirs, ours, shared_tokens, theirs, whole_chunks
+from support.references.common import regret, relative_error
+from support.references.transducer import load_as, load_theirs, ours, their_logits, theirs, whole_chunks
 from toy_transducers import cached
 
 import earful
@@ -72,9 +72,11 @@ def test_the_language_prompt():
 def test_quantised_kernels_stay_close(kind, lookahead, name):
     audio, choices = whole_chunks(talk(), lookahead), Choices(lookahead)
     found = ours(load_as(checkpoint(kind), name), audio, choices, chunks_per_step=2)
-    expected = theirs(load_theirs(kind, checkpoint(kind)), audio, choices)
-    assert relative_error(found.hidden, expected.hidden) < 0.15
-    assert shared_tokens(found, expected) > 0.2  # a random model is full of near ties, and one changes all that follows
+    reference, tokens = load_theirs(kind, checkpoint(kind)), [token for token, _ in found.tokens]
+    most = 0.2 if name == "avx2" else 0.1  # its weights have about a bit less
+    assert relative_error(found.hidden, theirs(reference, audio, choices).hidden) < most
+    # One near tie changes all that follows, so the reference judges each token after ours, not after its own.
+    assert len(tokens) >= 5 and regret(tokens, their_logits(reference, audio, choices, found.tokens)) < 0.1
 
 
 @pytest.fixture(scope="module")

@@ -115,7 +115,7 @@ async def test_the_length_cap_loses_and_doubles_no_word(lookahead, monkeypatch):
             for cap in (30, 5)
         ]
     assert "length" not in [final.reason for final in finals(whole)]
-    assert [final.reason for final in finals(cut)].count("length") >= 3
+    assert [event.reason for event in cut if event.type == "final"].count("length") >= 3 and len(finals(cut)) > 1
     assert text_of(cut) == text_of(whole)
 
 

@@ -36,6 +36,12 @@ def shortfall(tokens: Sequence[int], logits: Floats) -> float:
     return float((logits.max(1) - logits[np.arange(len(logits)), tokens]).max())
 
 
+def regret(tokens: Sequence[int], logits: Floats) -> float:
+    """0 if each token is the best of its row, and 1 if they are drawn at random. A near tie costs next to nothing."""
+    best = logits.max(1)
+    return float((best - logits[np.arange(len(logits)), tokens]).sum() / (best - logits.mean(1)).sum())
+
+
 def relative_error(found: Floats, expected: Floats) -> float:
     """Against how much the expected rows differ from each other, so that a constant part cannot hide an error."""
     assert found.shape == expected.shape, (found.shape, expected.shape)

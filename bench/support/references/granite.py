@@ -11,6 +11,7 @@ from earful.native.arrays import Array, Floats
 from earful.native.granite.model import Granite
 from earful.native.model import Step, complete
 from support.audio import read_audio, whole_mels
+from support.references.common import regret
 from support.torch_reference import load_reference, torch
 
 
@@ -19,6 +20,7 @@ class Agreement(NamedTuple):
     encoder_error: float  # the norm of the difference, relative to the reference's
     tokens: Array
     reference_tokens: Array
+    regret: float
 
 
 def compare(ours: Granite, processor: Any, theirs: Any, audio: Floats) -> Agreement:
@@ -29,12 +31,13 @@ def compare(ours: Granite, processor: Any, theirs: Any, audio: Floats) -> Agreem
     with torch.no_grad():
         features = processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
         expected = theirs.encoder(features).last_hidden_state[0]
-        tokens = theirs.ctc_head(expected).argmax(-1).numpy()
+        logits, tokens = theirs.ctc_head(expected).numpy(), best[:, 0].astype(int)
     return Agreement(
         float(np.abs(rows - features[0].numpy()).max()),
         float(np.linalg.norm(hidden - expected.numpy()) / np.linalg.norm(expected.numpy())),
-        best[:, 0].astype(int),
         tokens,
+        logits.argmax(1),
+        regret(tokens.tolist(), logits),
     )
 
 

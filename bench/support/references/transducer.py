@@ -62,6 +62,17 @@ def theirs(reference: tuple[Any, Any], audio: Floats, choices: Choices, streamed
     return Result(features[0].numpy(), torch.cat(hidden).numpy(), timed_tokens(model, generated))
 
 
+def their_logits(reference: tuple[Any, Any], audio: Floats, choices: Choices, tokens: list[tuple[int, int]]) -> Floats:
+    """For each of the tokens: on its frame, and after those before it."""
+    model, frames = reference[0], []
+    with model.encoder_projector.register_forward_hook(lambda *call: frames.append(call[2][0])):
+        theirs(reference, audio, choices)
+    with torch.no_grad():
+        before = model.decoder(torch.tensor([[model.config.blank_token_id, *(token for token, _ in tokens[:-1])]]))[0]
+        logits: Floats = model.joint(before, frames[0][[frame for _, frame in tokens]]).numpy()
+    return logits[:, : model.config.vocab_size]
+
+
 def ours(model: Transducer, audio: Floats, choices: Choices, chunks_per_step: int = 0) -> Result:
     """In one pass, or else live with so many chunks to a step."""
     mels = whole_mels(model.mel, audio)
