@@ -13,6 +13,7 @@ import numpy as np
 import webrtcvad
 from corpus import FOLDER, clips, cpu_name
 from numpy.typing import NDArray
+from rough_audio import babble
 
 from earful.native.arrays import Floats
 from earful.native.model import SAMPLE_RATE
@@ -97,6 +98,7 @@ def conditions() -> Iterator[tuple[str, list[tuple[Floats, Mask]]]]:
     yield "clean, 30 dB quieter", [(speech * 10**-1.5, mask)]
     noises = {clip.file.stem.replace("_", " "): clip.audio() for clip in clips("noise")}
     noises["white noise"] = np.random.default_rng(0).standard_normal(len(speech), np.float32)
+    noises["eight other voices"] = babble(np.zeros_like(speech), np.random.default_rng(0), 0)
     for name, noise in noises.items():
         noise = np.resize(noise, len(speech)) * 0.05 / noise.std()
         for ratio in (20, 10, 0):

@@ -48,6 +48,11 @@ class Gate:
 
     def push(self, samples: Floats) -> list[Message]:
         self._audio = np.concatenate([self._audio, samples])
+        if self._speaking and self._start + len(self._audio) < min(self.horizon, self._sent + SMALLEST_MESSAGE):
+            return []  # nothing could be sent yet, and the detector costs as much for one frame as for four
+        return self._advance()
+
+    def _advance(self) -> list[Message]:
         size = self._detector.frame_samples
         fresh = self._audio[self._judged - self._start :]
         frames = fresh[: len(fresh) // size * size].reshape(-1, size)
@@ -66,11 +71,13 @@ class Gate:
         return messages
 
     def cut(self, boundary: Boundary) -> list[Message]:
-        messages: list[Message] = [self._release(boundary.at)] if self._open and boundary.at > self._sent else []
+        messages = self._advance()
+        if self._open and boundary.at > self._sent:
+            messages.append(self._release(boundary.at))
         self._restart(boundary.at)
         return [*messages, boundary]
 
-    def _judge(self, speech: bool, size: int, messages: list[Message]) -> None:
+    def _judge(self, speech: bool | None, size: int, messages: list[Message]) -> None:
         now = self._judged
         self._run = self._run + size if speech else 0
         if self._speaking and speech:
@@ -84,10 +91,11 @@ class Gate:
         elif self._speaking and now - self._speech_end >= min(PAUSE, self._hold):
             self._speaking = False
             messages += [self._release(now), Voice(self._speech_end, False)]
-        if self._open and not speech and now - self._speech_end >= self._hold:
+        silent = self._open and not speech and speech is not None
+        if silent and now - self._speech_end >= self._hold:
             self._open = False
             messages += [self._release(now), Boundary(now, "silence")]
-        elif self._time_pauses and self._open and not speech and not self._speaking:
+        elif self._time_pauses and silent and not self._speaking:
             messages.append(Silence(now - self._speech_end))
 
     def _release(self, end: int) -> Audio:
