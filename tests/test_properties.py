@@ -103,3 +103,4 @@ def test_words_hold_no_control_token_half_character_or_lone_stop():
     assert texts(1, 2, 3) == ["caf"]
     assert texts(2, 3, 4, 6, 7) == ["café."]
     assert texts(5, 6) == []
+    assert [texts(2, *[6] * stops) for stops in (2, 3)] == [["caf."], ["caf..."]]

@@ -30,6 +30,8 @@ def join_words(tokens: Sequence[TimedToken], vocabulary: Vocabulary, sustain: in
     opening = ""
     for group in groups:
         text = vocabulary.text([token.token for token in group])
+        if text.endswith("..") and not text.endswith("..."):  # in a noisy pause, CTC can write the full stop again
+            text = text[:-1]
         closing = group[-1].probability if text.endswith(SENTENCE_ENDS) else 0.0
         if any(map(str.isalnum, text)):
             spoken = [token for token in group if not vocabulary.is_punctuation(token.token)] or group
