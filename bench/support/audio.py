@@ -17,7 +17,8 @@ def read_audio(path: Path) -> Floats:
 
 
 def to_pcm(audio: Floats) -> bytes:
-    return (audio.clip(-1, 1) * 32767).astype(np.int16).tobytes()
+    pcm: bytes = (audio.clip(-1, 1) * 32767).astype("<i2").tobytes()
+    return pcm
 
 
 def write_wav(path: Path, pcm: bytes) -> Path:
