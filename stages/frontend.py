@@ -16,8 +16,6 @@ class MelStream:
         self._next = start
         self._last = np.zeros(1, np.float32)
         self._samples = np.zeros(len(settings.window) // 2, np.float32)
-        # numpy transforms in doubles, four times as slowly, unless it is asked to scale. This undoes that scale.
-        self._window = settings.window * len(settings.window)
         # Summing each filter's few bins avoids BLAS, whose spinning threads would fight ggml's.
         used = settings.filters > 0
         used[:, 0] = True  # no filter may be empty
@@ -33,7 +31,7 @@ class MelStream:
         joined = np.concatenate([self._samples, samples])
         count = max(0, (len(joined) - len(window)) // hop + 1)
         frames = np.ndarray((count, len(window)), np.float32, joined, strides=(4 * hop, 4))
-        spectrum = np.fft.rfft(frames * self._window, norm="forward")
+        spectrum = np.fft.rfft(frames * window)
         power = spectrum.real**2 + spectrum.imag**2
         mels = np.add.reduceat(power.take(self._bins, axis=1) * self._weights, self._edges, axis=1)
         start, self._next, self._samples = self._next, self._next + count * hop, joined[count * hop :]
