@@ -270,12 +270,12 @@ class Session:
             self._gather_for = 0.0
 
     def _has_gathered(self) -> bool:
-        backlog = self.backlog
-        if self.ended or backlog.has_cut or backlog.waiting >= min(PIECE, backlog.room):
+        waiting = self.backlog.waiting
+        if self.ended or self.backlog.has_cut or waiting >= min(PIECE, self._settings.max_read_ahead // 2):
             return True
         harmless = self._stream._context.horizon.at / SAMPLE_RATE - self.audio
-        gathered = max(backlog.waiting / self._byte_rate, self._heard_at - self._taken_at)  # it may be compressed
-        return backlog.waiting > 0 and gathered + USUAL_FRAME / 2 >= min(self._gather_for, harmless)
+        gathered = max(waiting / self._byte_rate, self._heard_at - self._taken_at)  # it may be compressed
+        return waiting > 0 and gathered + USUAL_FRAME / 2 >= min(self._gather_for, harmless)
 
     async def _put(self, item: Floats | Cut) -> None:
         with suppress(EarfulError):  # a failed stream says so in its events

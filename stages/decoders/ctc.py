@@ -1,6 +1,7 @@
 """CTC decoding: greedy, and biased towards the stream's hotwords."""
 
 from itertools import groupby
+from operator import itemgetter
 
 import anyio.lowlevel
 
@@ -50,10 +51,10 @@ class CtcDecoder:
     def _tokens(self, first: int, last: int) -> list[TimedToken]:
         tokens, size = [], self._model.frame_samples
         start = self._origin + (self._first + first) * size
-        for token, run in groupby(self._frames[first:last], key=lambda frame: frame[0]):
-            probabilities = [probability for _, probability in run]
-            end = start + len(probabilities) * size
+        for token, run in groupby(self._frames[first:last], key=itemgetter(0)):
+            frames = list(run)
+            end = start + len(frames) * size
             if token not in self._model.vocabulary.silent:
-                tokens.append(TimedToken(token, start, end, max(probabilities)))
+                tokens.append(TimedToken(token, start, end, max(frames)[1]))
             start = end
         return tokens
