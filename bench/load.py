@@ -129,7 +129,7 @@ def run_client(url: str, speakers: list[tuple[Script, float]], frame: float, ret
 
 def cpu_seconds(server: Served) -> np.ndarray:
     """For each process: its event loop's, and all its threads'."""
-    times = [(process.threads()[0], process.cpu_times()) for process in server.processes]
+    times = [(next(t for t in each.threads() if t.id == each.pid), each.cpu_times()) for each in server.processes]
     return np.array([(loop.user_time + loop.system_time, whole.user + whole.system) for loop, whole in times])
 
 
