@@ -46,7 +46,7 @@ def _rounded(rows: Floats, small_sums: bool) -> tuple[Array, Floats]:
         over = _largest_sums(whole) > SHORT_SUM
         scale[over] *= 127 / (SHORT_SUM - 4)
         whole[over] = np.rint(rows[over] / scale[over, None])
-    return whole.astype(np.int8), scale
+    return whole.astype(np.int8), scale.astype(np.float32)
 
 
 def linear_tensors(

@@ -12,10 +12,7 @@ T = TypeVar("T")
 
 
 class ModelThread:
-    """Always the same thread: OpenMP makes a team for each caller, and stops spinning once they outnumber the cores.
-
-    It wakes the event loop itself. A second thread that waited for it would have to win the GIL too.
-    """
+    """It wakes the event loop itself. A second thread that waited for it would have to win the GIL too."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "earful-model")

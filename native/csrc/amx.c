@@ -17,9 +17,8 @@ INLINE void begin_tiles(void) {
 INLINE void end_tiles(void) { _tile_release(); }
 
 /* Tiles 0 to 3 are sums, 4 and 5 input, 6 and 7 weights. */
-INLINE void multiply_groups(const uint8_t *input, const int8_t *panel, int inputs, int groups, int32_t *sums, prefetcher *ahead, unfinished *last) {
+INLINE void multiply_groups(const uint8_t *input, const int8_t *panel, int inputs, int groups, int32_t *sums, prefetcher *ahead) {
     const size_t second = group_bytes(inputs);
-    const int share = ceil_div(last->end - last->row, inputs / CHUNK);
     __asm__ volatile("" ::: "memory"); /* GCC's tile intrinsics do not declare the memory that they touch */
     _tile_zero(0);
     _tile_zero(1);
@@ -37,7 +36,6 @@ INLINE void multiply_groups(const uint8_t *input, const int8_t *panel, int input
             _tile_dpbusd(3, 5, 7);
         }
         prefetch(ahead, 4);
-        finish(last, share);
     }
     _tile_stored(0, sums, PANEL * 4);
     _tile_stored(1, sums + 16, PANEL * 4);
@@ -48,9 +46,9 @@ INLINE void multiply_groups(const uint8_t *input, const int8_t *panel, int input
     __asm__ volatile("" ::: "memory");
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead, unfinished *last) {
-    if (rows > GROUP) multiply_groups(input, panel, inputs, 2, sums, ahead, last);
-    else multiply_groups(input, panel, inputs, 1, sums, ahead, last);
+INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
+    if (rows > GROUP) multiply_groups(input, panel, inputs, 2, sums, ahead);
+    else multiply_groups(input, panel, inputs, 1, sums, ahead);
 }
 
 const ef_kernels ef_amx = {FLOAT_OPERATIONS, .linear = linear};

@@ -32,15 +32,16 @@ INLINE void attend_strip(const ef_attention *op, const float *queries, int count
     for (int d = 0; d < depth; d += STRIP) multiply_strip(*scores, 1, STRIP, values + d, depth, output + d, width, count, known);
 }
 
-INLINE void attend_head(const ef_attention *op, const ef_segment *segment, int head) {
+INLINE void attend_head(const ef_attention *op, const ef_segment *segment, int head, int part, int parts) {
     const int rate = op->work.rate, depth = op->head_width, width = op->heads * depth, context = op->context;
     const int rows = segment->frames * rate, commit = segment->commit * rate;
     const float *input = op->input + (size_t)segment->first * rate * 3 * width + head * depth;
     float *output = op->output + (size_t)segment->first * rate * width + head * depth;
     _Alignas(64) float scratch[2 * EF_MAX_CONTEXT * EF_MAX_HEAD_WIDTH];
     int offset = (int)((int64_t)segment->position * rate % context);
-    for (int row = 0, count; row < rows; row += count, offset = 0) {
+    for (int row = 0, block = 0, count; row < rows; row += count, block++, offset = 0) {
         count = lesser(context - offset, rows - row);
+        if (part != (segment->state ? 0 : block % parts)) continue;
         /* The state holds the block in which the next step will start, and no later one. Its
          * open rows are written too, and simply written again by that step. */
         float *keys = segment->state && row <= commit ? segment->state + op->state_offset + head * 2 * context * depth : scratch;
@@ -58,7 +59,8 @@ INLINE void attend_head(const ef_attention *op, const ef_segment *segment, int h
 OPERATION(attention) {
     ef_attention *op = arguments;
     const ef_batch *batch = op->work.batch;
-    for (int item = thread; item < batch->count * op->heads; item = claim(&op->work, threads))
-        attend_head(op, &batch->segments[item / op->heads], item % op->heads);
+    const int heads = batch->count * op->heads, parts = ceil_div(threads, heads); /* many threads also share a head's blocks */
+    for (int item = thread; item < heads * parts; item = claim(&op->work, threads))
+        attend_head(op, &batch->segments[item % heads / op->heads], item % op->heads, item / heads, parts);
     leave(&op->work, threads);
 }

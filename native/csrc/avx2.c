@@ -49,8 +49,7 @@ INLINE void multiply_half(const uint8_t *input, const int8_t *half, int inputs, 
     }
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead, unfinished *last) {
-    (void)last;
+INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
     for (int half = 0; half < 2; half++) {
         if (rows > 2) multiply_half(input, panel + half * 1024, inputs, 4, sums + half * 16, ahead);
         else multiply_half(input, panel + half * 1024, inputs, 2, sums + half * 16, ahead);

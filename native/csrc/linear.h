@@ -21,6 +21,11 @@ INLINE void prefetch(prefetcher *ahead, int quarters) {
     }
 }
 
+/* Sums up to TILE_ROWS rows against one panel. */
+INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead);
+INLINE void begin_tiles(void);
+INLINE void end_tiles(void);
+
 INLINE void finish_rows(const ef_linear *op, int activation, const int32_t *sums, int first, int rows, int column) {
     const int width = op->outputs >> is_gated(activation);
     const int vectors = (PANEL >> is_gated(activation)) / LANES, inputs = op->inputs;
@@ -42,45 +47,6 @@ INLINE void finish_rows(const ef_linear *op, int activation, const int32_t *sums
             store(output + at + v * LANES, y[v]);
         }
     }
-}
-
-/* A tile's sums, of which the rows from `row` to `end` have yet to be scaled and written. */
-typedef struct {
-    const ef_linear *op;
-    const int32_t *sums;
-    int row, end, column;
-} unfinished;
-
-INLINE void finish(unfinished *tile, int most) {
-    const int rows = lesser(most, tile->end - tile->row);
-#define FINISH(activation) finish_rows(tile->op, activation, tile->sums, tile->row, rows, tile->column); break
-    switch (tile->op->activation) {
-    case EF_SILU: FINISH(EF_SILU);
-    case EF_RELU: FINISH(EF_RELU);
-    case EF_GLU: FINISH(EF_GLU);
-    case EF_GELU: FINISH(EF_GELU);
-    case EF_SWIGLU: FINISH(EF_SWIGLU);
-    default: FINISH(EF_IDENTITY);
-    }
-#undef FINISH
-    tile->row += rows;
-    tile->sums += rows * PANEL;
-}
-
-/* Sums up to TILE_ROWS rows against one panel. If that leaves the vector units free, it finishes the last tile meanwhile. */
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead, unfinished *last);
-INLINE void begin_tiles(void);
-INLINE void end_tiles(void);
-
-/* Output rows are far apart, so the hardware does not see these accesses coming. */
-INLINE void prefetch_output(const ef_linear *op, int first, int rows, int column) {
-    const int shift = is_gated(op->activation);
-    for (int row = first; row < first + rows; row++)
-        for (int i = 0; i < PANEL >> shift; i += 16) {
-            size_t at = (((size_t)row * op->outputs + column) >> shift) + i;
-            __builtin_prefetch(op->output + at, 1, 2);
-            if (op->residual) __builtin_prefetch(op->residual + at, 0, 2);
-        }
 }
 
 /* Each thread starts on a run of items of its own. It claims the rest in shrinking runs, so a slow core does fewer. */
@@ -108,11 +74,10 @@ OPERATION(linear) {
     const int blocks = ceil_div(rows, greater(BLOCK_BYTES / op->inputs, 32));
     const int block_rows = ceil_div(ceil_div(rows, blocks), 32) * 32, items = ceil_div(rows, block_rows) * panels;
     const size_t panel_bytes = (size_t)PANEL * op->inputs;
-    _Alignas(64) int32_t sums[2][TILE_ROWS * PANEL];
-    unfinished last = {op, *sums, 0, 0, 0};
+    _Alignas(64) int32_t sums[TILE_ROWS * PANEL];
     item_run run = {thread * first_run(items, threads), (thread + 1) * first_run(items, threads), items, threads};
     begin_tiles();
-    for (int item = run.item, next, spare = 0; item < items; item = next) {
+    for (int item = run.item, next; item < items; item = next) {
         next = next_item(&run, &shared->work);
         const int column = item % panels * PANEL, first = item / panels * block_rows, end = lesser(rows, first + block_rows);
         const int8_t *panel = op->weights + item % panels * panel_bytes;
@@ -121,14 +86,17 @@ OPERATION(linear) {
         UNROLL for (int i = 0; i < 6; i++) __builtin_prefetch(op->columns + i / 2 * op->outputs + column + i % 2 * 16);
         for (int row = first; row < end; row += TILE_ROWS) {
             const int count = lesser(TILE_ROWS, end - row);
-            prefetch_output(op, row, count, column);
-            multiply_tile(op->input + row_start(row, op->inputs), panel, op->inputs, count, sums[spare], &ahead, &last);
-            finish(&last, TILE_ROWS);
-            last = (unfinished){op, sums[spare], row, row + count, column};
-            spare ^= 1;
+            multiply_tile(op->input + row_start(row, op->inputs), panel, op->inputs, count, sums, &ahead);
+            switch (op->activation) {
+            case EF_SILU: finish_rows(op, EF_SILU, sums, row, count, column); break;
+            case EF_RELU: finish_rows(op, EF_RELU, sums, row, count, column); break;
+            case EF_GLU: finish_rows(op, EF_GLU, sums, row, count, column); break;
+            case EF_GELU: finish_rows(op, EF_GELU, sums, row, count, column); break;
+            case EF_SWIGLU: finish_rows(op, EF_SWIGLU, sums, row, count, column); break;
+            default: finish_rows(op, EF_IDENTITY, sums, row, count, column);
+            }
         }
     }
-    finish(&last, TILE_ROWS);
     end_tiles();
     leave(&shared->work, threads);
 }

@@ -44,8 +44,8 @@ INLINE void multiply_half(const int8_t *input, const int8_t *half, int inputs, i
     UNROLL for (int m = 0; m < TILE_ROWS; m++) UNROLL for (int v = 0; v < 4; v++) vst1q_s32(sums + m * PANEL + v * 4, totals[m][v]);
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead, unfinished *last) {
-    (void)rows, (void)last;
+INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
+    (void)rows;
     for (int half = 0; half < 2; half++) multiply_half((const int8_t *)input, panel + half * 1024, inputs, sums + half * 16, ahead);
 }
 

@@ -3,6 +3,7 @@
 #include "kernels.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -40,7 +41,7 @@ static double now(void) {
 
 static bool spin_until(share *own, int state) {
     for (double end = 0;;) {
-        for (int turn = 0; turn < 32; turn++) {
+        for (int turn = 0; turn < 100; turn++) {
             if (own->state == state) return true;
 #if defined(__x86_64__)
             __builtin_ia32_pause();
@@ -48,6 +49,7 @@ static bool spin_until(share *own, int state) {
         }
         if (!end) end = now() + SPIN_SECONDS;
         else if (now() > end) return false;
+        if (state == OFFERED) sched_yield(); /* a helper may be on the caller's core */
     }
 }
 

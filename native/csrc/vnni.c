@@ -32,8 +32,7 @@ INLINE void multiply_rows(const uint8_t *input, const int8_t *panel, int inputs,
     }
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead, unfinished *last) {
-    (void)last;
+INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
     if (rows > 6) multiply_rows(input, panel, inputs, 8, sums, ahead);
     else if (rows > 4) multiply_rows(input, panel, inputs, 6, sums, ahead);
     else if (rows > 2) multiply_rows(input, panel, inputs, 4, sums, ahead);
