@@ -9,7 +9,7 @@ checked: the share of tokens that differ, and the root mean square change in the
 
 import sys
 
-from support.agreement import FEWEST_TOKENS, compare, live, whole
+from support.agreement import FEWEST_TOKENS, compare, live, step_alike, whole
 from support.gpu import FAMILIES, chosen_model, cut, features, parser, speech, the_card
 
 from earful.native import catalog
@@ -28,6 +28,7 @@ def main() -> None:
     name, label = chosen_model(arguments.family, arguments)
     exact = catalog.load(name, device="cpu", precision="f32")
     model = catalog.load(name, device=arguments.device, precision=arguments.precision)
+    step_alike(exact, model)
     mels = [features(model, audio) for audio in cut(speech(arguments.clips), arguments.count, 2, arguments.longest)]
     numbers, held = range(len(mels)), True
     share, drift = SIXTEEN_BITS if arguments.precision or model.decoder in ("ctc", "transducer") else EIGHT_BITS

@@ -95,7 +95,7 @@ def linear(
         count = -(-graph.capacity * x.rate // 16) * 16  # quantised rows lie in whole groups
         rows = graph.custom(operation, "ef_rows", ggml.I8, x.width + 8, count, x.rate, fields)
         product |= {"input": Tensor(rows, *x[1:]), "columns": weight(graph, f"{name}.columns", 3, outputs)}
-        return kernel(graph, "linear", "ef_linear", shape, x.rate, **product)
+        return kernel(graph, "sparse_linear" if softmax else "linear", "ef_linear", shape, x.rate, **product)
     if softmax:
         fields["input"] = kernel(graph, "softmax", "ef_rows", x[1:], x.rate, **fields)
     traits = ggml.lib.ggml_get_type_traits_cpu(kind)

@@ -88,7 +88,7 @@ class Model(Protocol):
     frame_samples: int  # per encoder frame
     token_lag: int  # samples from a sound to the frame of its token
     padding: int  # samples of silence that a turn needs on each side
-    open_frames: int  # frames that a live step encodes again
+    open_frames: int  # frames that a live step encodes again, on average over the layers
     offers: Mapping[str, Collection[object]] = {}  # the values of each of the Choices that it has
     incremental: bool = False  # live output is never revised, so a final needs only a last step and no second pass
     continuous: bool = False  # see ContinuousModel

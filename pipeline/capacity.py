@@ -11,8 +11,7 @@ PARTIAL_GAP = 0.95  # seconds in which every stream must get a step, even with a
 TYPICAL_TURN = 10.0  # seconds
 SHORTEST_ROUND = 0.2
 LOADED_TAIL = 0.9  # of the open frames, for the long steps of a full server repeat fewer
-STREAM_OVERHEAD = 0.018  # of a core, for a stream's socket and stages, during which a CPU model's threads stall
-CROWD_OVERHEAD = 0.0105  # the same in a crowd, whose audio is gathered into longer pieces, until it is measured
+STREAM_OVERHEAD = 0.008  # of a core, for a stream's socket and stages under load, until it is measured
 MEMORY = 5.0  # seconds of work, after which a measurement counts for 1/e
 FULL_BATCH = 32  # frames; a smaller batch costs as much, which says nothing of the speed under load
 FULL_GPU_BATCH = 1024
@@ -36,7 +35,7 @@ class CapacityMeter:
         self._model, self._accelerated = model, on_accelerator(model)
         self._seconds = self._frames = 0.0
         self._slow_run = 0
-        self._loop_share, self._stream_share = 0.0, CROWD_OVERHEAD
+        self._loop_share, self._stream_share = 0.0, STREAM_OVERHEAD
         self._window = time.monotonic(), time.thread_time()
         self._room, self._full_until = 0, -math.inf
 
@@ -56,7 +55,7 @@ class CapacityMeter:
         if (now := time.monotonic()) - self._window[0] >= LOOP_WINDOW:
             (began, cpu), self._window = self._window, (now, time.thread_time())
             self._loop_share = (self._window[1] - cpu) / (now - began)
-            measured = self._loop_share / self.talking if self.talking >= CROWD else CROWD_OVERHEAD
+            measured = self._loop_share / self.talking if self.talking >= CROWD else STREAM_OVERHEAD
             self._stream_share += (measured - self._stream_share) / 4
         return self._loop_share
 

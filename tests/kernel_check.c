@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static int failures;
 
@@ -24,9 +25,25 @@ static void expect_close(const char *what, const float *got, const float *wanted
         }
 }
 
-/* Threads only share counters, so running them one after another is a legal schedule. */
-static void run(ef_operation operation, void *arguments) {
-    for (int thread = 0; thread < 3; thread++) operation(thread, 3, arguments);
+static ef_team *team; /* of three */
+
+static void run(ef_operation operation, void *arguments) { ef_run_task(NULL, 0, 1, &(ef_task){team, operation, arguments, &(double){0}}); }
+
+static void count_share(int thread, int threads, void *counts) {
+    ((int *)counts)[thread] += threads;
+    if (((int *)counts)[thread] % 500 == 0) usleep(400); /* so that the others fall asleep */
+}
+
+static void check_team(void) {
+    int counts[3] = {0};
+    for (int task = 1; task <= 3000; task++) {
+        run(count_share, counts);
+        if (counts[0] != 3 * task || counts[1] != 3 * task || counts[2] != 3 * task) {
+            printf("team: a share of task %d did not run once\n", task);
+            failures++;
+            return;
+        }
+    }
 }
 
 static void check_linear(const ef_kernels *kernels, int limit, int rows, int inputs, int outputs, int activation) {
@@ -66,6 +83,49 @@ static void check_linear(const ef_kernels *kernels, int limit, int rows, int inp
     expect_close("linear", got, wanted, rows * width, 1e-3f);
     void *all[] = {x, columns, residual, got, wanted, sums, plain, packed, quantised};
     for (size_t i = 0; i < sizeof all / sizeof *all; i++) free(all[i]);
+}
+
+/* Few inputs are set in each row, and all in the last if it is `flat`. */
+static void check_sparse(const ef_kernels *kernels, int rows, int flat) {
+    enum { INPUTS = 4096, OUTPUTS = 96 };
+    ef_batch batch = {.frames = rows};
+    float *x = random_floats(rows * INPUTS), *columns = random_floats(3 * OUTPUTS), *residual = random_floats(rows * OUTPUTS);
+    float *y[2] = {random_floats(rows * OUTPUTS), random_floats(rows * OUTPUTS)};
+    int8_t *weights = malloc(INPUTS * OUTPUTS);
+    uint8_t *quantised = calloc((rows + 31) / 32 * 32, INPUTS + 8);
+    for (int i = 0; i < INPUTS * OUTPUTS; i++) weights[i] = rand() % 33 - 16;
+    for (int i = 0; i < 4 * (rows - flat); i++) x[i / 4 * INPUTS + (i ? rand() % INPUTS : INPUTS - 1)] += 12;
+    run(kernels->softmax_quantise, &(ef_rows){{&batch, 1, 0, 0}, x, NULL, NULL, quantised, INPUTS, 0, 0, 0, 0, NULL});
+    for (int i = 0; i < 2; i++)
+        run(i ? kernels->linear : kernels->sparse_linear,
+            &(ef_linear){{&batch, 1, 0, 0}, quantised, weights, columns, residual, y[i], INPUTS, OUTPUTS, EF_IDENTITY});
+    expect_close("sparse_linear", y[0], y[1], rows * OUTPUTS, 0);
+    free(x), free(columns), free(residual), free(y[0]), free(y[1]), free(weights), free(quantised);
+}
+
+/* These two stand for a ggml format, of plain floats. */
+static void copy_row(const float *from, void *to, int64_t count) { memcpy(to, from, count * sizeof(float)); }
+
+static void dot(int count, float *sum, size_t stride, const void *a, size_t a_stride, const void *b, size_t b_stride, int rows) {
+    (void)stride, (void)a_stride, (void)b_stride, (void)rows;
+    for (*sum = 0; count--;) *sum += ((const float *)a)[count] * ((const float *)b)[count];
+}
+
+static void check_blocks(const ef_kernels *kernels, int rows, int inputs, int width) {
+    ef_batch batch = {.frames = rows};
+    const int bytes = inputs * sizeof(float);
+    float *x = random_floats(rows * inputs), *copied = random_floats(rows * inputs), *weights = random_floats(2 * width * inputs);
+    float *bias = random_floats(2 * width), *got = random_floats(rows * width), *wanted = random_floats(rows * width);
+    for (int i = 0; i < rows * width; i++) {
+        float sums[2];
+        for (int half = 0; half < 2; half++) dot(inputs, sums + half, 0, weights + (half * width + i % width) * inputs, 0, x + i / width * inputs, 0, 1);
+        wanted[i] = (sums[0] + bias[i % width]) / (1 + expf(-sums[1] - bias[width + i % width]));
+    }
+    run(kernels->block_quantise, &(ef_rows){{&batch, 1, 0, 0}, x, NULL, NULL, copied, inputs, 0, 0, 0, bytes, copy_row});
+    run(kernels->block_linear,
+        &(ef_block_linear){{&batch, 1, 0, 0}, (char *)copied, (char *)weights, bias, NULL, got, dot, inputs, 2 * width, EF_GLU, bytes, bytes});
+    expect_close("block_linear", got, wanted, rows * width, 1e-4f);
+    free(x), free(copied), free(weights), free(bias), free(got), free(wanted);
 }
 
 static void check_floats(const ef_kernels *kernels, int frames) {
@@ -154,18 +214,24 @@ static void check_transformer(const ef_kernels *kernels, int frames) {
 
 int main(int count, char **names) {
     const int rows[] = {1, 2, 3, 5, 7, 8, 9, 16, 17, 31, 33, 70};
+    team = ef_new_team(3);
+    check_team();
     for (int i = 1; i < count; i++) {
         const ef_kernels *kernels = ef_find_kernels(names[i]);
         if (!kernels) return printf("%s is not available\n", names[i]), 1;
         int limit = strcmp(names[i], "avx2") ? 127 : 16;
         for (int r = 0; r < 12; r++) {
             check_linear(kernels, limit, rows[r], 64 * (1 + r % 3), 32 * (1 + r % 5), r % 4);
+            check_sparse(kernels, rows[r], r % 3 == 1);
+            check_blocks(kernels, rows[r], 64 * (1 + r % 3), 16 * (1 + r % 5));
             check_floats(kernels, rows[r]);
             check_transducer(kernels, rows[r]);
             check_transformer(kernels, rows[r]);
         }
         check_linear(kernels, limit, 101, 16384, 64, EF_IDENTITY); /* several blocks of rows */
+        check_linear(kernels, limit, 5, 64, 32 * 53, EF_IDENTITY); /* long runs of panels */
         printf("%s: %d failures\n", names[i], failures);
     }
+    ef_free_team(team);
     return failures != 0;
 }

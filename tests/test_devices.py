@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from support.agreement import compare, live, scored, whole
+from support.agreement import compare, live, scored, step_alike, whole
 from test_stock_layers import DEVICE, operation
 from test_transducer_reference import checkpoint, talk
 
@@ -79,6 +79,7 @@ def test_it_agrees_with_our_kernels_and_a_batch_with_its_clips(family, way, load
     """A near tie may go either way, and a transducer's clip then counts only that far."""
     monkeypatch.setattr(encoder, "WORTH_A_RUN", 30)  # so that these few clips fall into several groups
     ours, exact, rounded = load(family, False, "f32"), load(family, True, "f32"), load(family)
+    step_alike(ours, exact)
     mels, numbers, ctc = clips(ours), range(len(SPANS)), family == "granite"
     expected, together = way(ours, mels, numbers), way(exact, mels, numbers)
     alone = [way(exact, mels, [number])[0] for number in numbers]

@@ -56,14 +56,30 @@ def test_a_long_pass_survives_other_work_between_its_slices(tiny):
     assert slices == 3
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_live_steps_give_the_same_in_a_batch_as_alone(tiny, seed):
+    """With steps of any length, which shorten the tiers' tails, and beside a whole turn."""
+    features, random = mels(tiny, np.tile(AUDIO, 2)), np.random.default_rng(seed)
+    cuts = [np.cumsum([0, *random.integers(8, 120, 8)]) for _ in range(2)]
+    states = [[tiny.open_state() for _ in cuts] for _ in range(2)]
+    for turn in range(8):
+        pieces = [features[cut[turn] : cut[turn + 1]] for cut in cuts]
+        alone = [complete(tiny.encode([step]))[0] for step in map(Step, pieces, states[0])]
+        batched = complete(tiny.encode([Step(features[:100]), *map(Step, pieces, states[1])]))[1:]
+        for one, other, cut in zip(alone, batched, cuts, strict=True):
+            assert one.first == other.first and np.array_equal(one.probabilities, other.probabilities)
+            assert one.first + len(one.tokens) == cut[turn + 1] // 8
+    assert len(tiny.tiers) == 2 and alone[0].first > 0
+
+
 def test_live_steps_do_bounded_work_and_match_one_pass(tiny):
     features = mels(tiny, np.tile(AUDIO, 2))[:1040]
     features[0, 0] = features.max()  # so that the running maximum is the turn's from the start
-    tiny.open_frames = 96  # four attention blocks
+    tiny.tiers = [tier._replace(tail=48 + 48 * level) for level, tier in enumerate(tiny.tiers)]  # some attention blocks
     state, tokens = tiny.open_state(), []
     for start in range(0, len(features), 20):
         (frames,) = complete(tiny.encode([Step(features[start : start + 20], state)]))
         tokens[frames.first :] = frames.tokens
-        assert len(frames.tokens) <= tiny.open_frames + 3
+        assert len(frames.tokens) <= tiny.tiers[-1].tail + 3
     assert frames.first > 24
     assert (np.array(tokens) == complete(tiny.encode([Step(features)]))[0].tokens).mean() > 0.95

@@ -31,11 +31,11 @@ def aligned(array):
     return copy
 
 
-def run(chosen, weights, layer, x, segments=None, rate=1):
+def run(chosen, weights, layer, x, segments=None, rate=1, threads=2):
     def build(graph):
         graph.output(layer(graph, graph.input(x.shape[1], rate)))
 
-    runtime = Runtime(chosen, 2, {name: aligned(array) for name, array in weights.items()})
+    runtime = Runtime(chosen, threads, {name: aligned(array) for name, array in weights.items()})
     return runtime.run("test", build, segments or [Segment(len(x) // rate)], x)[0].copy()
 
 
@@ -142,6 +142,18 @@ def test_steps_with_state_equal_one_pass_over_all_so_far(chosen, steps, stride):
             first = plain(other)
             np.testing.assert_allclose(got, np.concatenate([first, plain(x[:end])[len(first) - len(got) :]]), atol=2e-4)
             position += segment.commit
+
+
+@every_kernel
+def test_the_number_of_threads_changes_no_bit(chosen):
+    weights = dict(linear_tensors("l", random(1728, 192) / 14, random(1728), chosen.precision))
+    weights["a.positions"] = random(71, 96)
+
+    def layer(graph, x):
+        return layers.block_attention(graph, layers.linear(graph, x, "l"), "a", heads=6, context=36, state_offset=0)
+
+    alone, *shared = (run(chosen, weights, layer, random(130, 192), threads=threads) for threads in (1, 3, 16))
+    assert alone.std() > 0.1 and all(np.array_equal(alone, other) for other in shared)
 
 
 def test_a_setting_forces_lower_kernels(monkeypatch):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from earful.native.arrays import Floats
+from earful.native.granite.model import Granite
 from earful.native.model import Choices, CtcFrames, Model, Step, complete
 
 FEWEST_TOKENS = 30
@@ -32,6 +33,12 @@ def scored(output: Any) -> Scored:
 
 def whole(model: Model, mels: Sequence[Floats], numbers: Sequence[int]) -> list[Scored]:
     return [scored(output) for output in complete(model.encode([Step(mels[n], last=True) for n in numbers]))]
+
+
+def step_alike(cpu: Model, device: Model) -> None:
+    """Granite's live steps leave less open on a CPU, which is no fault of the device."""
+    if isinstance(cpu, Granite) and isinstance(device, Granite):
+        cpu.tiers = device.tiers
 
 
 def live(model: Model, mels: Sequence[Floats], numbers: Sequence[int]) -> list[Scored]:

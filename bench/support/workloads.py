@@ -25,15 +25,15 @@ async def time_files(service: Service) -> float:
 
 
 def live_steps(model: Model, seconds: float = 20) -> Iterator[float]:
-    """The seconds that each step of the default length takes, in one long turn, once its open tail is full."""
+    """The seconds that each step of the default length takes, in one long turn, after its first 2 s."""
     audio = np.concatenate([clip.audio() for clip in FILES[:6]])[: round(seconds * SAMPLE_RATE)]
     mels, size = whole_mels(model.mel, audio), round(StreamOptions().step * SAMPLE_RATE / model.mel.hop)
-    state, full = model.open_state(), model.open_frames * model.frame_samples // model.mel.hop
+    state = model.open_state()
     try:
         for at in range(0, len(mels), size):
             start = time.perf_counter()
             complete(model.encode([Step(mels[at : at + size], state)]))
-            if at >= full:
+            if at * model.mel.hop >= 2 * SAMPLE_RATE:
                 yield time.perf_counter() - start
     finally:
         model.close_state(state)

@@ -51,6 +51,6 @@ INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs,
     else multiply_groups(input, panel, inputs, 1, sums, ahead);
 }
 
-const ef_kernels ef_amx = {FLOAT_OPERATIONS, .linear = linear};
+const ef_kernels ef_amx = {FLOAT_OPERATIONS, .linear = linear, .sparse_linear = sparse_linear};
 END_TARGET
 #endif

@@ -2,19 +2,19 @@
 #pragma once
 #include "float_product.h"
 
-/* Attends `count` (at most STRIP) queries, the first at `offset` in its block, to `known` keys. */
-INLINE void attend_strip(const ef_attention *op, const float *queries, int count, int offset,
+/* Attends `count` queries, in one or two vectors, the first at `offset` in its block, to `known` keys. */
+INLINE void attend_strip(const ef_attention *op, int vectors, const float *queries, int count, int offset,
                          const float *keys, const float *values, int known, float *output) {
     const int depth = op->head_width, width = op->heads * depth;
     _Alignas(64) float columns[EF_MAX_HEAD_WIDTH][STRIP], scores[EF_MAX_CONTEXT][STRIP];
     _Alignas(64) float by_distance[EF_MAX_CONTEXT + STRIP][STRIP];
-    for (int i = 0; i < STRIP; i++) {
+    for (int i = 0; i < vectors * LANES; i++) {
         const float *query = queries + (size_t)lesser(i, count - 1) * 3 * width;
         for (int d = 0; d < depth; d++) columns[d][i] = query[d];
     }
-    multiply_strip(keys, depth, 1, *columns, STRIP, *scores, STRIP, known, depth);
+    multiply_vectors(vectors, keys, depth, 1, *columns, STRIP, *scores, STRIP, known, depth);
     const float *positions = op->positions + (size_t)(offset - known + op->context) * depth;
-    multiply_strip(positions, depth, 1, *columns, STRIP, *by_distance, STRIP, known + count - 1, depth);
+    multiply_vectors(vectors, positions, depth, 1, *columns, STRIP, *by_distance, STRIP, known + count - 1, depth);
     for (int j = 0; j < known; j++)
         for (int i = 0; i < count; i++) scores[j][i] += by_distance[i + known - 1 - j][i];
 
@@ -50,9 +50,12 @@ INLINE void attend_head(const ef_attention *op, const ef_segment *segment, int h
             copy_floats(keys + (offset + i) * depth, input + (size_t)(row + i) * 3 * width + width, depth);
             copy_floats(values + (offset + i) * depth, input + (size_t)(row + i) * 3 * width + 2 * width, depth);
         }
-        for (int i = 0; i < count; i += STRIP)
-            attend_strip(op, input + (size_t)(row + i) * 3 * width, lesser(STRIP, count - i), offset + i,
-                         keys, values, offset + count, output + (size_t)(row + i) * width);
+        for (int i = 0; i < count; i += STRIP) {
+            const float *queries = input + (size_t)(row + i) * 3 * width;
+            float *mixed = output + (size_t)(row + i) * width;
+            if (count - i <= LANES) attend_strip(op, 1, queries, count - i, offset + i, keys, values, offset + count, mixed);
+            else attend_strip(op, 2, queries, lesser(STRIP, count - i), offset + i, keys, values, offset + count, mixed);
+        }
     }
 }
 

@@ -7,8 +7,8 @@ BEGIN_TARGET("avx2,fma,f16c")
 #define LANES 8
 #define BYTE_OFFSET 0
 #define TILE_ROWS 4
-#include "linear.h"
 #include "operations.h"
+#include "sparse_linear.h"
 
 INLINE floats maximum(floats a, floats b) { return _mm256_max_ps(a, b); }
 INLINE floats minimum(floats a, floats b) { return _mm256_min_ps(a, b); }
@@ -56,6 +56,6 @@ INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs,
     }
 }
 
-const ef_kernels ef_avx2 = {FLOAT_OPERATIONS, .linear = linear};
+const ef_kernels ef_avx2 = {FLOAT_OPERATIONS, .linear = linear, .sparse_linear = sparse_linear};
 END_TARGET
 #endif

@@ -2,8 +2,8 @@
 #pragma once
 #define LANES 16
 #define BYTE_OFFSET 0
-#include "linear.h"
 #include "operations.h"
+#include "sparse_linear.h"
 
 INLINE floats maximum(floats a, floats b) { return _mm512_max_ps(a, b); }
 INLINE floats minimum(floats a, floats b) { return _mm512_min_ps(a, b); }

@@ -4,9 +4,9 @@
 
 enum { STRIP = 2 * LANES, STRIP_ROWS = LANES == 16 ? 8 : 6 };
 
-/* c[m][0..STRIP) = sum over k of a[m][k] b[k][0..STRIP), with strides in floats. */
-INLINE void multiply_strip(const float *a, size_t a_row, size_t a_step, const float *b, size_t b_row,
-                           float *c, size_t c_row, int rows, int depth) {
+/* c[m][n] = sum over k of a[m][k] b[k][n], for n in one or two vectors, with strides in floats. */
+INLINE void multiply_vectors(int vectors, const float *a, size_t a_row, size_t a_step, const float *b, size_t b_row,
+                             float *c, size_t c_row, int rows, int depth) {
     for (int first = 0; first < rows; first += STRIP_ROWS) {
         const float *from[STRIP_ROWS];
         floats sums[STRIP_ROWS][2];
@@ -19,15 +19,17 @@ INLINE void multiply_strip(const float *a, size_t a_row, size_t a_step, const fl
             UNROLL for (int m = 0; m < STRIP_ROWS; m++) {
                 floats x = splat(from[m][k * a_step]);
                 sums[m][0] += x * left;
-                sums[m][1] += x * right;
+                if (vectors == 2) sums[m][1] += x * right;
             }
         }
         UNROLL for (int m = 0; m < STRIP_ROWS; m++) if (first + m < rows) {
             store(c + (first + m) * c_row, sums[m][0]);
-            store(c + (first + m) * c_row + LANES, sums[m][1]);
+            if (vectors == 2) store(c + (first + m) * c_row + LANES, sums[m][1]);
         }
     }
 }
+
+#define multiply_strip(...) multiply_vectors(2, __VA_ARGS__)
 
 OPERATION(float_linear) {
     ef_float_linear *op = arguments;

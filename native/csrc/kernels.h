@@ -175,7 +175,8 @@ typedef struct {
     ef_operation quantise, softmax_quantise;      /* ef_rows, to quantised rows */
     ef_operation mean_of_pairs;                   /* ef_rows, at the output's rate */
     ef_operation best;                            /* ef_rows, to (index, log-sum-exp, probability) */
-    ef_operation linear, float_linear, attention, depthwise;
+    ef_operation linear, sparse_linear;           /* ef_linear */
+    ef_operation float_linear, attention, depthwise;
     ef_operation relative_attention, halve;
     ef_operation lstm_recall, lstm_cell;          /* ef_lstm: the last output; the next, from its gates */
     ef_operation block_quantise, block_linear, cached_attention, angles, unfold;

@@ -9,8 +9,8 @@ BEGIN_TARGET("arch=armv8.2-a+dotprod")
 #define LANES 4
 #define BYTE_OFFSET 128 /* sdot takes signed bytes on both sides */
 #define TILE_ROWS 4
-#include "linear.h"
 #include "operations.h"
+#include "sparse_linear.h"
 
 INLINE floats maximum(floats a, floats b) { return vmaxq_f32(a, b); }
 INLINE floats minimum(floats a, floats b) { return vminq_f32(a, b); }
@@ -49,6 +49,6 @@ INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs,
     for (int half = 0; half < 2; half++) multiply_half((const int8_t *)input, panel + half * 1024, inputs, sums + half * 16, ahead);
 }
 
-const ef_kernels ef_neon = {FLOAT_OPERATIONS, .linear = linear};
+const ef_kernels ef_neon = {FLOAT_OPERATIONS, .linear = linear, .sparse_linear = sparse_linear};
 END_TARGET
 #endif

@@ -39,6 +39,6 @@ INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs,
     else multiply_rows(input, panel, inputs, 2, sums, ahead);
 }
 
-const ef_kernels ef_vnni = {FLOAT_OPERATIONS, .linear = linear};
+const ef_kernels ef_vnni = {FLOAT_OPERATIONS, .linear = linear, .sparse_linear = sparse_linear};
 END_TARGET
 #endif

@@ -12,22 +12,22 @@ from earful.native.arrays import Floats, Scratch
 from earful.native.granite import encoder
 from earful.native.granite.config import Config
 from earful.native.granite.features import mel_settings, write_input
+from earful.native.granite.tiers import Progress, tiers
 from earful.native.graph import Runtime, Segment, Slot
 from earful.native.model import Cadence, Choices, CtcFrames, Model, Sliced, Step
 from earful.native.retry import undone_if_full
 from earful.native.rivals import rivals
 from earful.native.vocabulary import Vocabulary
 
-PROMPT_STEP = 4  # frames
 BEST, LOGITS = 1, 2  # among the encoder's outputs
 
 
 @dataclass
 class LiveState:
     slot: Slot  # keys, values and convolution inputs of the committed frames
-    mels: Floats  # all that is not committed
+    mels: Floats  # all that the lowest tier has not committed
+    progress: tuple[Progress, ...]  # of each tier
     before: Floats | None = None  # the last committed mel frame
-    committed: int = 0
     loudest: float = -math.inf
 
 
@@ -42,8 +42,6 @@ class Granite(Model):
     decoder = "ctc"
     token_lag = 640
     padding = 5120
-    # The model was not trained to stream: its output for a frame settles about 2 s later.
-    open_frames = 24
 
     def __init__(self, config: Config, tokenizer: str, runtime: Runtime) -> None:
         self.config, self.runtime = config, runtime
@@ -52,6 +50,8 @@ class Granite(Model):
         self._mels_per_frame = 2 * self.config.encoder.rate(0)
         self.frame_samples = self._mels_per_frame * self.mel.hop
         self.offers: Mapping[str, Collection[object]] = {}
+        self.tiers = tiers(config.encoder, on_device=runtime.stock)
+        self.open_frames = sum(tier.tail * len(tier.blocks) for tier in self.tiers) // config.encoder.num_hidden_layers
         self._input = Scratch()
         self._pool = runtime.pool(self.config.encoder.num_hidden_layers * encoder.block_state(self.config.encoder))
 
@@ -59,7 +59,8 @@ class Granite(Model):
         return Cadence(self.frame_samples)
 
     def open_state(self) -> LiveState:
-        return LiveState(self._pool.take(), np.empty((0, self.config.encoder.num_mel_bins), np.float32))
+        mels = np.empty((0, self.config.encoder.num_mel_bins), np.float32)
+        return LiveState(self._pool.take(), mels, (Progress(),) * len(self.tiers))
 
     def close_state(self, state: LiveState) -> None:
         self._pool.give(state.slot)
@@ -67,7 +68,10 @@ class Granite(Model):
     def encode(self, steps: Sequence[Step]) -> Sliced[list[CtcFrames]]:
         with undone_if_full(step.state for step in steps):
             rows, segments = self.prepare(steps)
-            outputs = yield from self.forward(rows, segments)
+            outputs = yield from self.forward(rows, segments, self.tiers[0].blocks)
+            for level, tier in enumerate(self.tiers[1:], 1):
+                rows, segments = self._climb(level, steps, segments, outputs[0])
+                outputs = yield from self.forward(rows, segments, tier.blocks)
         best = outputs[BEST]
         tokens, probabilities, end, results = best[:, 0].astype(np.int64), best[:, 2].copy(), 0, []
         for step, segment in zip(steps, segments, strict=True):
@@ -92,28 +96,46 @@ class Granite(Model):
             mels = np.concatenate([mels, *[mels[-1:]] * missing]) if missing else mels
             return _Plan(mels[:1], mels, float(mels.max()) - depth, Segment(len(mels) // per_frame))
         mels = np.concatenate([state.mels, step.features])
-        frames = len(mels) // per_frame
         state.loudest = max(state.loudest, float(mels.max()))
         before = mels[:1] if state.before is None else state.before
-        # A long step means that the machine is behind, so it leaves less to do again.
-        late = max(0, len(step.features) // per_frame - PROMPT_STEP)
-        tail = max(self.open_frames // 2, self.open_frames - 2 * late)
-        segment = Segment(frames, state.committed, max(0, frames - tail), state.slot)
+        segment = self._segment(step, 0, len(mels) // per_frame)
         if done := segment.commit * per_frame:
             state.before = mels[done - 1 : done]
         state.mels = mels[done:]
-        state.committed += segment.commit
-        return _Plan(before, mels[: frames * per_frame], state.loudest - depth, segment)
+        state.progress = (Progress(segment.position + segment.commit), *state.progress[1:])
+        return _Plan(before, mels[: segment.frames * per_frame], state.loudest - depth, segment)
 
-    def forward(self, rows: Floats, segments: Sequence[Segment]) -> Sliced[Sequence[Floats]]:
-        """The last hidden state, the best tokens and the logits, valid until the runtime's next run."""
-        config = self.config.encoder
-        frames, total = sum(segment.frames for segment in segments), config.num_hidden_layers
-        per_slice = total if frames <= 64 or self.runtime.stock else 4 if frames <= 256 else 1
-        for first in range(0, total, per_slice):
-            blocks = range(first, min(first + per_slice, total))
-            outputs = self.runtime.run(blocks, partial(encoder.build, config=config, blocks=blocks), segments, rows)
-            if blocks.stop < total:
-                rows = outputs[0].copy()
+    def _segment(self, step: Step, level: int, frames: int) -> Segment:
+        tail = self.tiers[level].tail_after(len(step.features) // self._mels_per_frame)
+        return Segment(frames, step.state.progress[level].committed, max(0, frames - tail), step.state.slot)
+
+    def _climb(
+        self, level: int, steps: Sequence[Step], below: Sequence[Segment], hidden: Floats
+    ) -> tuple[Floats, list[Segment]]:
+        """A tier's input: for each live step, the rows that it kept from earlier ones, and then the new."""
+        parts, segments, end = [], [], 0
+        for step, segment in zip(steps, below, strict=True):
+            rows = hidden[end : (end := end + segment.frames)]
+            if state := step.state:
+                rows, still_open = np.concatenate([*state.progress[level].kept, rows]), segment.frames - segment.commit
+                segment = self._segment(step, level, len(rows))
+                progress = Progress(segment.position + segment.commit, [rows[segment.commit : len(rows) - still_open]])
+                state.progress = (*state.progress[:level], progress, *state.progress[level + 1 :])
+            parts.append(rows)
+            segments.append(segment)
+        return np.concatenate(parts), segments
+
+    def forward(self, rows: Floats, segments: Sequence[Segment], blocks: range) -> Sliced[Sequence[Floats]]:
+        """What encoder.build outputs, valid until the runtime's next run."""
+        frames = sum(segment.frames for segment in segments)
+        in_slices = frames > 64 and not self.runtime.stock
+        per_slice = len(blocks) if not in_slices else 4 if frames <= 256 else 1
+        for first in blocks[::per_slice]:
+            if first and in_slices:
                 yield
+            some = range(first, min(first + per_slice, blocks.stop))
+            build = partial(encoder.build, config=self.config.encoder, blocks=some)
+            outputs = self.runtime.run(some, build, segments, rows)
+            if some.stop < blocks.stop:
+                rows = outputs[0].copy()
         return outputs

@@ -27,7 +27,7 @@ def compare(ours: Granite, processor: Any, theirs: Any, audio: Floats) -> Agreem
     # As in a real turn: whole frames, and silence at the ends, where the two pad differently.
     audio = np.pad(audio, (ours.padding, ours.padding + -len(audio) % ours.frame_samples))
     rows, segments = ours.prepare([Step(whole_mels(ours.mel, audio))])
-    hidden, best, *_ = complete(ours.forward(rows, segments))
+    hidden, best, *_ = complete(ours.forward(rows, segments, range(ours.config.encoder.num_hidden_layers)))
     with torch.no_grad():
         features = processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
         expected = theirs.encoder(features).last_hidden_state[0]
