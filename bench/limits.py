@@ -22,6 +22,7 @@ from support.workloads import FILE_SECONDS, live_steps, time_files
 from earful.native.arrays import page_aligned
 from earful.native.granite.model import Granite
 from earful.native.model import CtcFrames, Sliced, Step
+from earful.pipeline.cli.transcribe import CPU_FILES
 from earful.pipeline.service import Service, open_service
 
 THREADS, ROUNDS = 2, 3
@@ -57,10 +58,10 @@ class Probes:
 
 
 def products_a_frame(model: Granite) -> int:
-    """In the int8 layers. The head runs twice."""
+    """In the int8 layers. The head runs twice, and nearly all of the feedback is skipped."""
     total = 0
     for name, weight in model.runtime.weights.items():
-        if weight.dtype == np.int8:
+        if weight.dtype == np.int8 and not name.startswith("feedback"):
             block, part = name.split(".", 1)
             halved = part.startswith(("conv.down", "ff2"))
             rows = model.config.encoder.rate(int(block) + halved) if block.isdigit() else 1 + (block == "head")
@@ -102,12 +103,14 @@ async def main(name: str) -> None:
         print(f"{cpu_name()}, {kernels}, {THREADS} threads, {size / 1e6:.0f} MB of weights")
         await time_files(service)
         for _ in range(ROUNDS):  # limits drift on a shared machine, so each is measured beside its workload
-            frames.clear()
-            limit, before = probes.products(kernels), spent(service)
-            seconds = await time_files(service)
-            rate = sum(frames) * products_a_frame(model) / seconds
-            print(f"files: {FILE_SECONDS / seconds:.1f} times real time; {rate / 1e9:.0f} G products a second", end="")
-            print(f" of {limit / 1e9:.0f} G, {rate / limit:.0%}\n  {shares(spent(service) - before, seconds)}")
+            for at_once in (CPU_FILES, 1):
+                frames.clear()
+                limit, before = probes.products(kernels), spent(service)
+                seconds = await time_files(service, at_once)
+                rate = sum(frames) * products_a_frame(model) / seconds
+                print(f"files, {at_once} at once: {FILE_SECONDS / seconds:.1f} times real time; ", end="")
+                print(f"{rate / 1e9:.0f} G products a second of {limit / 1e9:.0f} G, {rate / limit:.0%}")
+            print(f"  {shares(spent(service) - before, seconds)}")  # of one at a time, where stages do not overlap
 
             bandwidth = probes.bytes_read()
             steps = live_steps(model)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -12,6 +13,7 @@ import anyio
 import anyio.to_thread
 import msgspec
 
+from earful.native.arrays import Floats
 from earful.native.errors import AudioError
 from earful.native.model import SAMPLE_RATE
 from earful.pipeline.service import Service
@@ -71,10 +73,16 @@ async def _send_media(
     size = STORED_BLOCK_SECONDS if pace == "file" and media.stored else BLOCK_SECONDS[pace]
     blocks = media.blocks(to_samples(size))
     start, seconds = anyio.current_time(), 0.0
+
+    def read() -> tuple[Floats | None, float]:
+        """With its CPU time, which leaves out any wait for a pipe."""
+        began = time.thread_time()
+        return next(blocks, None), time.thread_time() - began
+
     with closing(blocks):
         while True:
-            with timings.of("reading"):
-                block = await anyio.to_thread.run_sync(next, blocks, None)
+            block, spent = await anyio.to_thread.run_sync(read)
+            timings.add("reading", spent)
             if block is None:
                 return
             seconds += len(block) / SAMPLE_RATE

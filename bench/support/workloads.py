@@ -3,10 +3,12 @@
 import time
 from collections.abc import Iterator
 
+import anyio
 import numpy as np
 from corpus import clips
 
 from earful.native.model import SAMPLE_RATE, Model, Step, complete
+from earful.pipeline.cli.transcribe import CPU_FILES
 from earful.pipeline.files import transcribe_file
 from earful.pipeline.service import Service
 from earful.stages.options import StreamOptions
@@ -16,11 +18,18 @@ FILES = clips("read")[::9]
 FILE_SECONDS = sum(clip.seconds for clip in FILES)
 
 
-async def time_files(service: Service) -> float:
-    """Seconds for all of them, one after another, reading included."""
+async def time_files(service: Service, at_once: int = CPU_FILES) -> float:
+    """Seconds for all of them, reading included. By default, as many at once as `earful transcribe` takes."""
+    waiting = iter(FILES)
+
+    async def work() -> None:
+        for clip in waiting:
+            await transcribe_file(service, clip.file)
+
     start = time.perf_counter()
-    for clip in FILES:
-        await transcribe_file(service, clip.file)
+    async with anyio.create_task_group() as tasks:
+        for _ in range(at_once):
+            tasks.start_soon(work)
     return time.perf_counter() - start
 
 

@@ -32,7 +32,7 @@ from earful.stages.events import Event, Final, Ready
 from earful.stages.media import Media
 from earful.stages.signals import Signal
 
-GPU_FILES = 32  # at once, to fill the batches
+CPU_FILES, GPU_FILES = 3, 32  # at once, so that the model has work while the next is read
 BAR = "{desc} {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s [{remaining} left]"
 
 
@@ -111,7 +111,7 @@ class _Reading:
 async def _transcribe_all(
     service: Service, arguments: argparse.Namespace, options: dict[str, Any]
 ) -> list[tuple[float, bool]]:
-    at_once = GPU_FILES if on_accelerator(service.model) and "-" not in arguments.files else 1
+    at_once = 1 if "-" in arguments.files else GPU_FILES if on_accelerator(service.model) else CPU_FILES
     readings: deque[_Reading] = deque()
     results = []
     try:
