@@ -3,6 +3,7 @@
 #include <immintrin.h>
 BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,amx-tile,amx-int8")
 #define TILE_ROWS 32
+#define TILE_PANELS 1
 #include "avx512.h"
 
 INLINE void begin_tiles(void) {
@@ -46,9 +47,9 @@ INLINE void multiply_groups(const uint8_t *input, const int8_t *panel, int input
     __asm__ volatile("" ::: "memory");
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
-    if (rows > GROUP) multiply_groups(input, panel, inputs, 2, sums, ahead);
-    else multiply_groups(input, panel, inputs, 1, sums, ahead);
+INLINE void multiply_tile(const ef_linear *op, int row, int rows, int column, int32_t *sums, prefetcher *ahead) {
+    if (rows > GROUP) multiply_groups(input_at(op, row), panel_at(op, column), op->inputs, 2, sums, ahead);
+    else multiply_groups(input_at(op, row), panel_at(op, column), op->inputs, 1, sums, ahead);
 }
 
 const ef_kernels ef_amx = {FLOAT_OPERATIONS, .linear = linear, .sparse_linear = sparse_linear};

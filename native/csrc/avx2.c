@@ -7,6 +7,7 @@ BEGIN_TARGET("avx2,fma,f16c")
 #define LANES 8
 #define BYTE_OFFSET 0
 #define TILE_ROWS 4
+#define TILE_PANELS 1
 #include "operations.h"
 #include "sparse_linear.h"
 
@@ -49,10 +50,10 @@ INLINE void multiply_half(const uint8_t *input, const int8_t *half, int inputs, 
     }
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
+INLINE void multiply_tile(const ef_linear *op, int row, int rows, int column, int32_t *sums, prefetcher *ahead) {
     for (int half = 0; half < 2; half++) {
-        if (rows > 2) multiply_half(input, panel + half * 1024, inputs, 4, sums + half * 16, ahead);
-        else multiply_half(input, panel + half * 1024, inputs, 2, sums + half * 16, ahead);
+        if (rows > 2) multiply_half(input_at(op, row), panel_at(op, column) + half * 1024, op->inputs, 4, sums + half * 16, ahead);
+        else multiply_half(input_at(op, row), panel_at(op, column) + half * 1024, op->inputs, 2, sums + half * 16, ahead);
     }
 }
 

@@ -3,12 +3,13 @@
 #pragma once
 #include "rows.h"
 
-enum { PANEL = 32, RUNS = 4, PANEL_CHUNK = PANEL * CHUNK, BLOCK_BYTES = 640 << 10 /* of input, to stay in L2 */ };
+enum { PANEL = 32, PANEL_CHUNK = PANEL * CHUNK, TILE_COLUMNS = TILE_PANELS * PANEL };
+enum { RUNS = 4, BLOCK_BYTES = 640 << 10 /* of input, to stay in L2 */ };
 
-/* Few rows make the product wait on memory. So the next panel is fetched, at an even pace, while this one is
- * multiplied. It is read as several runs at once, which memory serves a third faster than one. */
+/* Few rows make the product wait on memory. So the next panels are fetched, at an even pace, while these are
+ * multiplied. They are read as several runs at once, which memory serves a third faster than one. */
 typedef struct {
-    const char *panel;
+    const int8_t *start;
     size_t at, run, bytes;
     int pace, credit; /* in eighths of a line; the pace is per quarter of a chunk */
 } prefetcher;
@@ -16,13 +17,16 @@ typedef struct {
 /* A tile calls this as it goes, for four quarters of each chunk. */
 INLINE void prefetch(prefetcher *ahead, int quarters) {
     for (ahead->credit += quarters * ahead->pace; ahead->credit > 0; ahead->credit -= 8) {
-        __builtin_prefetch(ahead->panel + ahead->at, 0, 2);
+        __builtin_prefetch(ahead->start + ahead->at, 0, 2);
         if ((ahead->at += ahead->run) >= ahead->bytes) ahead->at -= ahead->bytes - 64;
     }
 }
 
-/* Sums up to TILE_ROWS rows against one panel. */
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead);
+INLINE const uint8_t *input_at(const ef_linear *op, int row) { return op->input + row_start(row, op->inputs); }
+INLINE const int8_t *panel_at(const ef_linear *op, int column) { return op->weights + (size_t)column * op->inputs; }
+
+/* Sums up to TILE_ROWS rows against up to TILE_PANELS panels, as [panel][row][column]. */
+INLINE void multiply_tile(const ef_linear *op, int row, int rows, int column, int32_t *sums, prefetcher *ahead);
 INLINE void begin_tiles(void);
 INLINE void end_tiles(void);
 
@@ -49,6 +53,18 @@ INLINE void finish_rows(const ef_linear *op, int activation, const int32_t *sums
     }
 }
 
+/* Each activation gets a loop of its own. */
+INLINE void finish_panel(const ef_linear *op, const int32_t *sums, int first, int rows, int column) {
+    switch (op->activation) {
+    case EF_SILU: return finish_rows(op, EF_SILU, sums, first, rows, column);
+    case EF_RELU: return finish_rows(op, EF_RELU, sums, first, rows, column);
+    case EF_GLU: return finish_rows(op, EF_GLU, sums, first, rows, column);
+    case EF_GELU: return finish_rows(op, EF_GELU, sums, first, rows, column);
+    case EF_SWIGLU: return finish_rows(op, EF_SWIGLU, sums, first, rows, column);
+    default: return finish_rows(op, EF_IDENTITY, sums, first, rows, column);
+    }
+}
+
 /* Each thread starts on a run of items of its own. It claims the rest in shrinking runs, so a slow core does fewer. */
 typedef struct {
     int item, end, count, threads;
@@ -70,31 +86,25 @@ OPERATION(linear) {
     const ef_linear own = {.input = shared->input, .weights = shared->weights, .columns = shared->columns,
                            .residual = shared->residual, .output = shared->output, .inputs = shared->inputs,
                            .outputs = shared->outputs, .activation = shared->activation}, *op = &own;
-    const int rows = row_count(&shared->work), panels = op->outputs / PANEL;
+    const int rows = row_count(&shared->work), strips = ceil_div(op->outputs, TILE_COLUMNS);
     const int blocks = ceil_div(rows, greater(BLOCK_BYTES / op->inputs, 32));
-    const int block_rows = ceil_div(ceil_div(rows, blocks), 32) * 32, items = ceil_div(rows, block_rows) * panels;
-    const size_t panel_bytes = (size_t)PANEL * op->inputs;
-    _Alignas(64) int32_t sums[TILE_ROWS * PANEL];
+    const int block_rows = ceil_div(ceil_div(rows, blocks), TILE_ROWS) * TILE_ROWS, items = ceil_div(rows, block_rows) * strips;
+    const size_t strip_bytes = (size_t)TILE_COLUMNS * op->inputs;
+    _Alignas(64) int32_t sums[TILE_PANELS][TILE_ROWS * PANEL];
     item_run run = {thread * first_run(items, threads), (thread + 1) * first_run(items, threads), items, threads};
     begin_tiles();
     for (int item = run.item, next; item < items; item = next) {
         next = next_item(&run, &shared->work);
-        const int column = item % panels * PANEL, first = item / panels * block_rows, end = lesser(rows, first + block_rows);
-        const int8_t *panel = op->weights + item % panels * panel_bytes;
-        prefetcher ahead = {(const char *)op->weights + next % panels * panel_bytes, 0, panel_bytes / RUNS, panel_bytes,
-                            next < items ? ceil_div(64, ceil_div(end - first, TILE_ROWS)) : 0, 0};
-        UNROLL for (int i = 0; i < 6; i++) __builtin_prefetch(op->columns + i / 2 * op->outputs + column + i % 2 * 16);
+        const int column = item % strips * TILE_COLUMNS, first = item / strips * block_rows, end = lesser(rows, first + block_rows);
+        prefetcher ahead = {panel_at(op, next % strips * TILE_COLUMNS), 0, strip_bytes / RUNS, strip_bytes,
+                            next < items ? ceil_div(64 * TILE_PANELS, ceil_div(end - first, TILE_ROWS)) : 0, 0};
+        UNROLL for (int part = 0; part < 3; part++) UNROLL for (int i = 0; i < TILE_COLUMNS; i += 16)
+            __builtin_prefetch(op->columns + part * op->outputs + column + i);
         for (int row = first; row < end; row += TILE_ROWS) {
             const int count = lesser(TILE_ROWS, end - row);
-            multiply_tile(op->input + row_start(row, op->inputs), panel, op->inputs, count, sums, &ahead);
-            switch (op->activation) {
-            case EF_SILU: finish_rows(op, EF_SILU, sums, row, count, column); break;
-            case EF_RELU: finish_rows(op, EF_RELU, sums, row, count, column); break;
-            case EF_GLU: finish_rows(op, EF_GLU, sums, row, count, column); break;
-            case EF_GELU: finish_rows(op, EF_GELU, sums, row, count, column); break;
-            case EF_SWIGLU: finish_rows(op, EF_SWIGLU, sums, row, count, column); break;
-            default: finish_rows(op, EF_IDENTITY, sums, row, count, column);
-            }
+            multiply_tile(op, row, count, column, *sums, &ahead);
+            for (int panel = 0; panel < TILE_PANELS && column + panel * PANEL < op->outputs; panel++)
+                finish_panel(op, sums[panel], row, count, column + panel * PANEL);
         }
     }
     end_tiles();

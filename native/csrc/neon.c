@@ -9,6 +9,7 @@ BEGIN_TARGET("arch=armv8.2-a+dotprod")
 #define LANES 4
 #define BYTE_OFFSET 128 /* sdot takes signed bytes on both sides */
 #define TILE_ROWS 4
+#define TILE_PANELS 1
 #include "operations.h"
 #include "sparse_linear.h"
 
@@ -44,9 +45,9 @@ INLINE void multiply_half(const int8_t *input, const int8_t *half, int inputs, i
     UNROLL for (int m = 0; m < TILE_ROWS; m++) UNROLL for (int v = 0; v < 4; v++) vst1q_s32(sums + m * PANEL + v * 4, totals[m][v]);
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
+INLINE void multiply_tile(const ef_linear *op, int row, int rows, int column, int32_t *sums, prefetcher *ahead) {
     (void)rows;
-    for (int half = 0; half < 2; half++) multiply_half((const int8_t *)input, panel + half * 1024, inputs, sums + half * 16, ahead);
+    for (int half = 0; half < 2; half++) multiply_half((const int8_t *)input_at(op, row), panel_at(op, column) + half * 1024, op->inputs, sums + half * 16, ahead);
 }
 
 const ef_kernels ef_neon = {FLOAT_OPERATIONS, .linear = linear, .sparse_linear = sparse_linear};

@@ -15,7 +15,7 @@ INLINE int is_used(const uint8_t *chunk) {
 INLINE void multiply_sparse_row(const ef_linear *op, int row) {
     uint16_t places[EF_MAX_WIDTH];
     int count = 0;
-    const uint8_t *input = op->input + row_start(row, op->inputs);
+    const uint8_t *input = input_at(op, row);
     for (int k = 0; k < op->inputs; k += CHUNK)
         if (is_used(input + k * GROUP))
             for (int i = 0; i < CHUNK; i++)
@@ -25,13 +25,13 @@ INLINE void multiply_sparse_row(const ef_linear *op, int row) {
         ints sums[PANEL / LANES] = {{0}};
         for (int entry = 0; entry < count; entry++) {
             const int chunk = places[entry] / CHUNK, i = places[entry] % CHUNK;
-            const int8_t *weights = op->weights + (size_t)column * op->inputs + chunk * PANEL_CHUNK + i / 4 * 64;
+            const int8_t *weights = panel_at(op, column) + chunk * PANEL_CHUNK + i / 4 * 64;
             UNROLL for (int v = 0; v < PANEL / LANES; v++) {
                 const quads packed = *(const quads *)(weights + v * LANES / 16 * 1024 + v * LANES % 16 * 4);
                 sums[v] += ((ints)(packed << (24 - i % 4 * 8)) >> 24) * (int32_t)input[chunk * GROUP * CHUNK + i];
             }
         }
-        finish_rows(op, EF_IDENTITY, (const int32_t *)sums, row, 1, column);
+        finish_panel(op, (const int32_t *)sums, row, 1, column);
     }
 }
 
@@ -40,8 +40,8 @@ OPERATION(sparse_linear) {
     const int rows = row_count(&op->work);
     int64_t used = 0;
     for (int row = 0; row < rows; row++)
-        for (int k = 0; k < op->inputs; k += CHUNK) used += is_used(op->input + row_start(row, op->inputs) + k * GROUP);
-    if (BYTE_OFFSET || op->activation != EF_IDENTITY || used * SPARSE_SHARE * CHUNK > (int64_t)rows * op->inputs)
+        for (int k = 0; k < op->inputs; k += CHUNK) used += is_used(input_at(op, row) + k * GROUP);
+    if (BYTE_OFFSET || used * SPARSE_SHARE * CHUNK > (int64_t)rows * op->inputs)
         return linear(thread, threads, arguments);
     FOR_MY_ROWS(row, &op->work) multiply_sparse_row(op, row);
 }

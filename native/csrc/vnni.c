@@ -2,41 +2,41 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
-#define TILE_ROWS 8
+#define TILE_ROWS 6
+#define TILE_PANELS 2 /* with one, the broadcasts hold the multipliers to 85% */
 #include "avx512.h"
 
 INLINE void begin_tiles(void) {}
 INLINE void end_tiles(void) {}
 
-INLINE void multiply_rows(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
-    __m512i left[TILE_ROWS], right[TILE_ROWS];
-    UNROLL for (int m = 0; m < rows; m++) left[m] = right[m] = _mm512_setzero_si512();
-    for (int k = 0; k < inputs; k += CHUNK, input += GROUP * CHUNK, panel += PANEL_CHUNK)
-        _Pragma("GCC unroll 1") for (int first = 0; first < 16; first += 4) {
-            prefetch(ahead, 1);
-            UNROLL for (int m = 0; m < 2; m++) __builtin_prefetch(input + (GROUP + first / 2 + m) * CHUNK);
-            UNROLL for (int step = 0; step < 4; step++) {
-                const int quad = first + step;
-                __m512i w0 = _mm512_loadu_si512(panel + quad * 64), w1 = _mm512_loadu_si512(panel + 1024 + quad * 64);
-                UNROLL for (int m = 0; m < rows; m++) {
-                    __m512i x = _mm512_set1_epi32(*(const int32_t *)(input + m * CHUNK + quad * 4));
-                    /* With the intrinsic, GCC copies every accumulator on every pass. */
-                    __asm__("vpdpbusd %2, %1, %0" : "+v"(left[m]) : "v"(x), "v"(w0));
-                    __asm__("vpdpbusd %2, %1, %0" : "+v"(right[m]) : "v"(x), "v"(w1));
-                }
+INLINE void multiply_rows(const ef_linear *op, int row, int rows, int column, int32_t *sums, prefetcher *ahead) {
+    /* An odd last panel is multiplied twice. */
+    const int8_t *panels[] = {panel_at(op, column), panel_at(op, lesser(column + PANEL, op->outputs - PANEL))};
+    const uint8_t *pairs[TILE_ROWS / 2]; /* of rows, which lie in one group */
+    __m512i totals[TILE_ROWS][4];
+    UNROLL for (int m = 0; m < rows; m++) UNROLL for (int v = 0; v < 4; v++) totals[m][v] = _mm512_setzero_si512();
+    UNROLL for (int m = 0; m < rows; m += 2) pairs[m / 2] = input_at(op, row + m);
+    for (size_t k = 0; k < (size_t)op->inputs; k += CHUNK) {
+        UNROLL for (int m = 0; m < rows; m++) __builtin_prefetch(pairs[m / 2] + (k + CHUNK) * GROUP + m % 2 * CHUNK);
+        UNROLL for (size_t quad = 0; quad < 16; quad++) {
+            if (quad % 4 == 0) prefetch(ahead, 1);
+            __m512i w[4];
+            UNROLL for (int v = 0; v < 4; v++) w[v] = _mm512_loadu_si512(panels[v / 2] + k * PANEL + v % 2 * 1024 + quad * 64);
+            UNROLL for (int m = 0; m < rows; m++) {
+                __m512i x = _mm512_set1_epi32(*(const int32_t *)(pairs[m / 2] + k * GROUP + m % 2 * CHUNK + quad * 4));
+                /* With the intrinsic, GCC copies every accumulator on every pass. */
+                UNROLL for (int v = 0; v < 4; v++) __asm__("vpdpbusd %2, %1, %0" : "+v"(totals[m][v]) : "v"(x), "v"(w[v]));
             }
         }
-    UNROLL for (int m = 0; m < rows; m++) {
-        _mm512_store_si512(sums + m * PANEL, left[m]);
-        _mm512_store_si512(sums + m * PANEL + 16, right[m]);
     }
+    UNROLL for (int m = 0; m < rows; m++) UNROLL for (int v = 0; v < 4; v++)
+        _mm512_store_si512(sums + (v / 2 * TILE_ROWS + m) * PANEL + v % 2 * 16, totals[m][v]);
 }
 
-INLINE void multiply_tile(const uint8_t *input, const int8_t *panel, int inputs, int rows, int32_t *sums, prefetcher *ahead) {
-    if (rows > 6) multiply_rows(input, panel, inputs, 8, sums, ahead);
-    else if (rows > 4) multiply_rows(input, panel, inputs, 6, sums, ahead);
-    else if (rows > 2) multiply_rows(input, panel, inputs, 4, sums, ahead);
-    else multiply_rows(input, panel, inputs, 2, sums, ahead);
+INLINE void multiply_tile(const ef_linear *op, int row, int rows, int column, int32_t *sums, prefetcher *ahead) {
+    if (rows > 4) multiply_rows(op, row, 6, column, sums, ahead);
+    else if (rows > 2) multiply_rows(op, row, 4, column, sums, ahead);
+    else multiply_rows(op, row, 2, column, sums, ahead);
 }
 
 const ef_kernels ef_vnni = {FLOAT_OPERATIONS, .linear = linear, .sparse_linear = sparse_linear};
