@@ -7,7 +7,7 @@ from earful.native.model import SAMPLE_RATE, Model
 from earful.pipeline.batching import FRAME
 
 RATE = SAMPLE_RATE / FRAME  # frames a second
-PARTIAL_GAP = 0.95  # seconds in which every stream must get a step, even with a final in between
+PARTIAL_GAP = 0.8  # seconds in which every stream gets a step, even with a final in between; some steps change nothing
 TYPICAL_TURN = 10.0  # seconds
 SHORTEST_ROUND = 0.2
 LOADED_TAIL = 0.9  # of the open frames, for the long steps of a full server repeat fewer

@@ -30,7 +30,8 @@ MEMORY_TRIES, MEMORY_WAIT = 20, 0.1  # of a job that does not fit on the device,
 class Job:
     def __init__(self, prepare: Callable[[], Step], urgency: Urgency, on_cancel: Callable[[], None]) -> None:
         self._on_cancel = on_cancel
-        self.prepare = prepare
+        # Dropped once of no use. It points back at its stream, whose state would then wait for a garbage collection.
+        self._prepare: Callable[[], Step] | None = prepare
         self.urgency = urgency
         self.deadline = time.monotonic() + PATIENCE[urgency]
         self.started = False
@@ -51,6 +52,7 @@ class Job:
 
     def cancel(self, then: Callable[[], None] | None = None) -> None:
         self.over.set()
+        self._prepare = None
         if self._running:
             self._then = then or self._then
             self._on_cancel()
@@ -58,16 +60,19 @@ class Job:
             then()
 
     def start(self) -> Step:
+        assert self._prepare
         self.started = self._running = True
-        return self.prepare()
+        prepare, self._prepare = self._prepare, None
+        return prepare()
 
     def finish(self, output: Any) -> None:
         self._running = False
         if not self.over.is_set():
             self._output = output
             self.over.set()
-        if self._then:
-            self._then()
+        then, self._then = self._then, None
+        if then:
+            then()
 
 
 @dataclass

@@ -8,7 +8,7 @@ import anyio
 import numpy as np
 import pytest
 from speech import FOX, RATE, TRAIN, at_rate, join, pcm, say, silence, words, write_wav
-from streams import check_promises, finals, read_until, run, text_of
+from streams import check_promises, finals, read_until, run, run_in_lockstep, text_of
 
 import earful
 from earful.pipeline.graph import STAGES
@@ -222,3 +222,15 @@ async def test_blocking_transcribe_works_even_inside_an_event_loop(tmp_path):
     assert (len(transcript.turns), len(transcript.words)) == (2, len(words(FOX + TRAIN)))
     with pytest.raises(earful.AudioError, match=r"gone\.wav: it cannot be opened"):
         earful.transcribe(tmp_path / "gone.wav")
+
+
+async def test_a_turns_state_does_not_wait_for_a_garbage_collection(recognizer, monkeypatch):
+    model, states = recognizer._open().model, []
+    open_state = model.open_state
+    monkeypatch.setattr(model, "open_state", lambda: states.append(weakref.ref(state := open_state())) or state)
+    gc.disable()
+    try:
+        await run_in_lockstep(recognizer, *[say(FOX)[:RATE], "flush"] * 3)
+        assert [state() for state in states] == [None] * 3
+    finally:
+        gc.enable()
