@@ -38,6 +38,14 @@ def test_a_line_per_file_and_bad_files_do_not_stop_the_rest(talk, tmp_path):
     assert result.returncode == 1
 
 
+def test_pipes_that_one_program_fills_in_turn(talk, tmp_path):
+    pipes = [tmp_path / name for name in "ab"]
+    for pipe in pipes:
+        os.mkfifo(pipe)
+    threading.Thread(target=lambda: [pipe.write_bytes(talk.read_bytes()) for pipe in pipes], daemon=True).start()
+    assert [words(line) for line in command("transcribe", talk, *pipes).stdout.splitlines()] == [words(FOX + TRAIN)] * 3
+
+
 def test_subtitles(talk):
     srt, vtt = (command("transcribe", talk, "--format", kind).stdout for kind in ("srt", "vtt"))
     assert re.match(r"1\n00:00:00,\d{3} --> 00:00:0[23],\d{3}\nThe quick", srt)

@@ -2,6 +2,8 @@
 
 import argparse
 import io
+import math
+import os
 import sys
 import time
 from collections import deque
@@ -33,6 +35,7 @@ from earful.stages.media import Media
 from earful.stages.signals import Signal
 
 CPU_FILES, GPU_FILES = 3, 32  # at once, so that the model has work while the next is read
+SHORT_FILE = 1 << 20  # bytes
 BAR = "{desc} {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s [{remaining} left]"
 
 
@@ -111,7 +114,7 @@ class _Reading:
 async def _transcribe_all(
     service: Service, arguments: argparse.Namespace, options: dict[str, Any]
 ) -> list[tuple[float, bool]]:
-    at_once = 1 if "-" in arguments.files else GPU_FILES if on_accelerator(service.model) else CPU_FILES
+    at_once, largest = (GPU_FILES, math.inf) if on_accelerator(service.model) else (CPU_FILES, SHORT_FILE)
     readings: deque[_Reading] = deque()
     results = []
     try:
@@ -119,7 +122,9 @@ async def _transcribe_all(
             for name in arguments.files:
                 readings.append(_Reading(name))
                 tasks.start_soon(readings[-1].run, service, "lockstep" if arguments.live else "file", options)
-                if len(readings) == at_once:
+                # One program may fill several pipes in turn, and a long file keeps a CPU busy by itself.
+                shares = name != "-" and os.path.isfile(name) and os.path.getsize(name) <= largest  # noqa: PTH113, PTH202
+                while len(readings) >= (at_once if shares else 1):
                     results.append(await _show(readings.popleft(), arguments))
             results += [await _show(reading, arguments) for reading in readings]
     except ExceptionGroup as group:
