@@ -81,18 +81,19 @@ async def talk(url: str, script: Script, frame: float, results: Results) -> bool
     """Whether the server took the stream."""
     async with connect(url, compression=None, open_timeout=60) as socket, asyncio.TaskGroup() as tasks:
         start = shown = time.monotonic()
+        starts: dict[int, float] = {}  # a final's own start is its first word's, which may lie in the pause before
         speaking = tasks.create_task(speak(socket, script.audio, frame, start, results))
         async for message in socket:
             event, now = EVENTS.decode(message), time.monotonic()
             match event:
                 case earful.SpeechStart():
-                    shown = now
+                    shown, starts[event.turn] = now, event.start
                 case earful.Partial() if event.tentative:  # one with none only goes with its final
                     results.gaps.append(now - shown)
                     shown = now
                 case earful.Final(reason="silence"):
                     # A turn that ended before the gate closed, because its sound had no words, is left out.
-                    index = bisect.bisect_right(script.ends, event.start)
+                    index = bisect.bisect_right(script.ends, starts[event.turn])
                     if index < len(script.ends) and script.ends[index] <= now - start:
                         results.endings.append(now - start - script.ends[index])
                     if event.text:
