@@ -17,8 +17,8 @@ from earful.pipeline.capacity import CROWD, CapacityMeter, on_accelerator
 from earful.pipeline.model_thread import ModelThread
 from earful.stages.context import Timings, Urgency
 
-# Seconds that each kind of job may wait. Deadlines, not ranks, so that nothing starves.
-PATIENCE: dict[Urgency, float] = {"final": 0.0, "partial": 1.0, "file": 1.2}
+# Seconds that each kind of job may wait. Deadlines, not ranks, so that nothing starves. Finals pass overdue work too.
+PATIENCE: dict[Urgency, float] = {"final": -5.0, "partial": 1.0, "file": 1.2}
 SLOW_BATCH: dict[Urgency, float] = {"final": 0.06, "partial": 0.06, "file": 0.25}  # seconds
 FIRST_GPU_BATCH = 512  # frames of live work: a crowd cannot wait for the size to be found
 LIVE_MEMORY = 10.0  # seconds after live work, for which a CPU keeps its batches of files small too
@@ -48,7 +48,7 @@ class Job:
 
     def hurry(self) -> None:
         if self.urgency == "partial":
-            self.urgency, self.deadline = "final", min(self.deadline, time.monotonic())
+            self.urgency, self.deadline = "final", min(self.deadline, time.monotonic() + PATIENCE["final"])
 
     def cancel(self, then: Callable[[], None] | None = None) -> None:
         self.over.set()
@@ -122,6 +122,10 @@ class Scheduler:
         """Seconds for which the oldest waiting live step has waited."""
         oldest = next((job for job in self._waiting if job.urgency == "partial"), None)
         return time.monotonic() - oldest.deadline + PATIENCE["partial"] if oldest else 0.0
+
+    @property
+    def overloaded(self) -> bool:
+        return self.step_wait > PATIENCE["partial"]
 
     @property
     def read_ahead(self) -> int:

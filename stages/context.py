@@ -42,6 +42,10 @@ class Engine(Protocol):
         """The next batch has room for every job that waits."""
 
     @property
+    def overloaded(self) -> bool:
+        """Live steps are overdue."""
+
+    @property
     def read_ahead(self) -> int:
         """Samples of a file that should be in flight, to fill the batches."""
 

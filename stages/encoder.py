@@ -12,7 +12,9 @@ from earful.stages.context import Context, Inbox, Job, Outbox
 from earful.stages.live_words import SHORT_TURN, LiveWords
 from earful.stages.messages import Boundary, Encoded, Features, Voice, to_samples
 
-LONGEST_STEP = to_samples(1.6)  # beyond this, the sender waits
+BACKLOG = to_samples(1.6)  # of audio that no step has seen; beyond this, the sender waits
+OVERLOADED_BACKLOG = to_samples(30)
+LONGEST_STEP = to_samples(2.6)
 CLOSING = to_samples(0.16)  # a step this near the end of the silence timeout would only hold up the last one
 QUIET_STEP = 0.96  # without partials, steps only serve to end turns in noise
 
@@ -37,7 +39,7 @@ class _Stretch:
         self._end += len(features.values) * self._model.mel.hop
 
     async def step_if_due(self, tasks: TaskGroup) -> None:
-        if self._job and self._fresh() >= LONGEST_STEP:
+        if self._job and self._fresh() >= BACKLOG and not self._may_lag():
             await self._delivered.wait()
         if not self._job and self._fresh() >= max(self._step, self._cadence.chunk):
             self._job, self._delivered = self._context.engine.submit(self._take, "partial"), anyio.Event()
@@ -72,10 +74,17 @@ class _Stretch:
         """Samples in whole chunks that no step has seen."""
         return (self._end - self._stepped) // self._cadence.chunk * self._cadence.chunk
 
+    def _may_lag(self) -> bool:
+        """An overloaded machine lets partials fall behind, and not finals: a turn's end drops the steps still to do."""
+        needs_steps = self._context.pace != "live" or self._model.incremental
+        return not needs_steps and self._context.engine.overloaded and self._fresh() < OVERLOADED_BACKLOG
+
     def _take(self, last: bool = False) -> Step:
-        self._stepped = self._end if last else self._stepped + self._fresh()
-        features, options = np.concatenate(self._waiting), self._context.options
-        self._waiting = [features[:0]]
+        later = 0 if last else max(0, self._fresh() - LONGEST_STEP + LONGEST_STEP % self._cadence.chunk)
+        self._stepped = self._end if last else self._stepped + self._fresh() - later
+        waiting, options = np.concatenate(self._waiting), self._context.options
+        count = len(waiting) - later // self._model.mel.hop
+        features, self._waiting = waiting[:count], [waiting[count:]]
         return Step(features, self._state, options.choices, last, bool(options.hotwords), notes=self._context.notes)
 
     async def _deliver(self, job: Job) -> None:

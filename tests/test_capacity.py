@@ -5,6 +5,9 @@ from types import SimpleNamespace
 import anyio
 import numpy as np
 import pytest
+from serving import PATIENCE, eventually
+from speech import FOX, RATE, TRAIN, join, words
+from streams import check_promises, read_until, text_of
 
 from earful import BusyError, Final, SpeechStart
 from earful.native.model import Step
@@ -12,7 +15,10 @@ from earful.pipeline import scheduler
 from earful.pipeline.capacity import CapacityMeter
 from earful.pipeline.server import admission
 from earful.pipeline.server.admission import Admission
+from earful.pipeline.service import Service
 from earful.stages.context import Timings
+from earful.stages.encoder import LONGEST_STEP
+from earful.stages.options import StreamOptions
 
 START = SpeechStart(turn=0, start=0)
 FINAL = Final(turn=0, text="", start=0, end=0, words=(), reason="silence", revised=False)
@@ -71,3 +77,32 @@ async def test_late_uploads_still_give_way_after_each_slice(recognizer, monkeypa
         await live.result()
         tasks.cancel_scope.cancel()
     assert slices[:2] == ["encoder (finals)", "encoder (live steps)"]
+
+
+async def test_overdue_steps_hold_up_neither_audio_nor_finals(recognizer, monkeypatch):
+    """The scheduler starts only once two streams have sent far more than their queues hold."""
+    monkeypatch.setitem(scheduler.PATIENCE, "partial", 0)
+    model, audio, steps = recognizer._open().model, join(FOX, 0.1, TRAIN), []
+    encode = model.encode
+    monkeypatch.setattr(model, "encode", lambda batch: steps.extend(batch) or encode(batch))
+    async with anyio.create_task_group() as tasks:
+        service = Service("granite", scheduler.Scheduler(model, Timings()), Timings(), tasks)
+        options = StreamOptions(idle_timeout=0, silence_timeout=5)
+        async with service.stream(options) as talking, service.stream(options) as ending:
+            with anyio.fail_after(PATIENCE):
+                for at in range(0, len(audio), RATE // 50):
+                    await talking.send(audio[at : at + RATE // 50])
+                    await ending.send(audio[at : at + RATE // 50])
+            await ending.end()
+            await eventually(lambda: any(job.urgency == "final" for job in service.scheduler._waiting))
+            tasks.start_soon(service.scheduler.run)
+            ended, talked = await read_until(ending, "end"), await read_until(talking, "partial")
+            await talking.end()
+            talked += await read_until(talking, "end")
+        tasks.cancel_scope.cancel()
+    assert steps[0].state is None and len(audio) > 2 * LONGEST_STEP
+    assert abs(len(steps[1].features) * model.mel.hop - LONGEST_STEP) < model.frame_samples
+    for events in (ended, talked):
+        check_promises(events)
+        appended = "".join(event.append for event in events if event.type == "partial")
+        assert words(text_of(events)) == words(FOX + TRAIN) and words(appended)[-3:] == words(TRAIN)[-3:]
