@@ -16,7 +16,7 @@ class MelStream:
         self._next = start
         self._last = np.zeros(1, np.float32)
         self._samples = np.zeros(len(settings.window) // 2, np.float32)
-        # Summing each filter's few bins avoids BLAS, whose spinning threads would fight ggml's.
+        # Summing each filter's few bins avoids BLAS, whose spinning threads would fight the model's.
         used = settings.filters > 0
         used[:, 0] = True  # no filter may be empty
         mels, self._bins = np.nonzero(used)
