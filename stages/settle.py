@@ -11,6 +11,7 @@ from earful.stages.messages import TimedWord, to_samples
 
 ANCHOR_WORDS = 6
 DRIFT = to_samples(0.4)  # costs as much as one wrong word
+PAIRED = 0.25  # of that cost, where the word before agrees too: a whole phrase can drift by more
 SKIP = 1.25  # a word is more often changed than dropped or added
 STEADY = to_samples(0.3)  # of audio over which a word must not change...
 OLD = to_samples(1.2)  # ...unless it ended this long ago
@@ -31,11 +32,14 @@ def words_after(sent: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[T
     spellings = [spelling(word) for word in words]
     # costs[k] is the least cost of explaining the anchor so far by a run of words that ends before k.
     costs = [0.0] * (len(words) + 1)
+    same = [False] * len(words)
     for old in anchor:
         text, previous, costs = spelling(old), costs, [costs[0] + SKIP]
+        same_before, same = [False, *same], [text == other for other in spellings]
         for k, new in enumerate(words):
             apart = max(0, new.start - old.end, old.start - new.end) / DRIFT + abs(new.start - old.start) / DRIFT / 8
-            costs.append(min(previous[k] + (text != spellings[k]) + apart, previous[k + 1] + SKIP, costs[k] + SKIP))
+            match = apart * (PAIRED if same_before[k] else 1) if same[k] else 1 + apart
+            costs.append(min(previous[k] + match, previous[k + 1] + SKIP, costs[k] + SKIP))
     # Words that start before the last one sent were missed then, and are too late now.
     middle = (anchor[-1].start + anchor[-1].end) / 2
     late = [max(0, middle - word.start) / DRIFT for word in words] + [0]

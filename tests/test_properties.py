@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from speech import Loudness, noise
@@ -82,6 +83,17 @@ def test_a_revised_word_keeps_its_place():
     sent = spoken(["to", "morrow", "will"])
     later = [TimedWord("Tomorrow", 0, 9000, 1), *spoken(["", "", "we'll", "be", "cold"])[2:]]
     assert [word.text for word in words_after(sent, later)] == ["be", "cold"]
+
+
+@pytest.mark.parametrize("drift", [-0.5, 0.3, 0.55, 0.8, 1.1])
+@pytest.mark.parametrize("count", [4, 5, 6])
+def test_a_phrase_that_drifts_as_a_whole_is_neither_doubled_nor_lost(drift, count):
+    texts = ["a", "small", "boat", "was", "waiting", "by", "the", "river"]
+    sent, later = (
+        [TimedWord(text, start + 2400 * at, start + 2400 * (at + 1), 1) for at, text in enumerate(texts)]
+        for start in (16_000, round(16_000 * (1 + drift)))
+    )
+    assert words_after(sent[:count], [TimedWord("Then", 0, 2400, 1), *later]) == later[count:]
 
 
 def test_words_hold_no_control_token_half_character_or_lone_stop():
