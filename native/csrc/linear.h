@@ -7,17 +7,25 @@ enum { PANEL = 32, PANEL_CHUNK = PANEL * CHUNK, TILE_COLUMNS = TILE_PANELS * PAN
 enum { RUNS = 4, BLOCK_BYTES = 640 << 10 /* of input, to stay in L2 */ };
 
 /* Few rows make the product wait on memory. So the next panels are fetched, at an even pace, while these are
- * multiplied. They are read as several runs at once, which memory serves a third faster than one. */
+ * multiplied. A Xeon serves several runs at once, into L2, a third faster than one. An EPYC does best with one, into L1. */
 typedef struct {
     const int8_t *start;
     size_t at, run, bytes;
     int pace, credit; /* in eighths of a line; the pace is per quarter of a chunk */
 } prefetcher;
 
+INLINE int run_count(void) {
+#ifdef __x86_64__
+    if (__builtin_cpu_is("amd")) return 1;
+#endif
+    return RUNS;
+}
+
 /* A tile calls this as it goes, for four quarters of each chunk. */
 INLINE void prefetch(prefetcher *ahead, int quarters) {
     for (ahead->credit += quarters * ahead->pace; ahead->credit > 0; ahead->credit -= 8) {
-        __builtin_prefetch(ahead->start + ahead->at, 0, 2);
+        if (ahead->run == ahead->bytes) __builtin_prefetch(ahead->start + ahead->at, 0, 3);
+        else __builtin_prefetch(ahead->start + ahead->at, 0, 2);
         if ((ahead->at += ahead->run) >= ahead->bytes) ahead->at -= ahead->bytes - 64;
     }
 }
@@ -89,14 +97,14 @@ OPERATION(linear) {
     const int rows = row_count(&shared->work), strips = ceil_div(op->outputs, TILE_COLUMNS);
     const int blocks = ceil_div(rows, greater(BLOCK_BYTES / op->inputs, 32));
     const int block_rows = ceil_div(ceil_div(rows, blocks), TILE_ROWS) * TILE_ROWS, items = ceil_div(rows, block_rows) * strips;
-    const size_t strip_bytes = (size_t)TILE_COLUMNS * op->inputs;
+    const size_t strip_bytes = (size_t)TILE_COLUMNS * op->inputs, run_bytes = strip_bytes / run_count();
     _Alignas(64) int32_t sums[TILE_PANELS][TILE_ROWS * PANEL];
     item_run run = {thread * first_run(items, threads), (thread + 1) * first_run(items, threads), items, threads};
     begin_tiles();
     for (int item = run.item, next; item < items; item = next) {
         next = next_item(&run, &shared->work);
         const int column = item % strips * TILE_COLUMNS, first = item / strips * block_rows, end = lesser(rows, first + block_rows);
-        prefetcher ahead = {panel_at(op, next % strips * TILE_COLUMNS), 0, strip_bytes / RUNS, strip_bytes,
+        prefetcher ahead = {panel_at(op, next % strips * TILE_COLUMNS), 0, run_bytes, strip_bytes,
                             next < items ? ceil_div(64 * TILE_PANELS, ceil_div(end - first, TILE_ROWS)) : 0, 0};
         UNROLL for (int part = 0; part < 3; part++) UNROLL for (int i = 0; i < TILE_COLUMNS; i += 16)
             __builtin_prefetch(op->columns + part * op->outputs + column + i);
