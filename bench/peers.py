@@ -101,8 +101,8 @@ def measure(result: Result, paths: list[str], sample: Sample, threads: int, crow
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("systems", nargs="*", default=list(SYSTEMS), help=", ".join(SYSTEMS))
-    parser.add_argument("--files", type=int, default=10, help="clips to transcribe as files")
-    parser.add_argument("--live", type=int, default=5, help="clips to speak as one live stream")
+    parser.add_argument("--files", type=int, default=40, help="clips to transcribe as files")
+    parser.add_argument("--live", type=int, default=12, help="clips to speak as one live stream")
     parser.add_argument("--crowds", type=int, nargs="*", default=CROWDS, help="counts of streams to try, rising")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--saved", action="store_true", help="run nothing: report the last run again")
