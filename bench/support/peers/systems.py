@@ -151,6 +151,7 @@ class _Recorder:
             early_transcription_on_silence=0.2,  # documented in milliseconds, but compared with seconds
             silero_backend="raw_onnx",  # the others may fetch from torch.hub
             silero_onnx_threads=1,
+            silero_deactivity_detection=True,  # its default, WebRTC, runs sentences together
             use_microphone=False,
             spinner=False,
             no_log_file=True,
