@@ -19,7 +19,7 @@ from typing import Any
 
 import msgspec
 from corpus import Clip, clips, cpu_name, word_error_rate
-from support.peers.report import RESULTS, Result, Run, report
+from support.peers.report import NEVER, RESULTS, Result, Run, report
 from support.peers.score import TAIL, error_rate, final_delays, first_showings, word_times, write_script
 from support.peers.systems import SYSTEMS
 from support.peers.weights import FOLDER, weights
@@ -61,7 +61,7 @@ def measure(result: Result, paths: list[str], sample: Sample, threads: int, crow
         scripts = [write_script(pair) for pair in pairs]
         _, heard, _ = ask("live", [script.audio for script in scripts])
         delays = [delay for both in zip(scripts, heard, strict=True) for delay in final_delays(*both)]
-        result.crowds[count] = min(statistics.median(delays), 1e3)
+        result.crowds[count] = min(statistics.median(delays), NEVER)
         return result.crowds[count] <= TAIL
 
     command = [sys.executable, "-m", "support.peers.worker", str(theirs.fileno())]
@@ -84,7 +84,7 @@ def measure(result: Result, paths: list[str], sample: Sample, threads: int, crow
             result.lines, result.live_errors = shown, error_rate(script, shown)
             result.shown = first_showings(script, [(at, f"{final} {sure}{guess}") for at, final, sure, guess in shown])
             result.settled = first_showings(script, [(at, f"{final} {sure}") for at, final, sure, _ in shown])
-            result.finals = [min(delay, 1e3) for delay in final_delays(script, shown)]  # JSON has no infinity
+            result.finals = [min(delay, NEVER) for delay in final_delays(script, shown)]
             result.streams = int(statistics.median(result.finals) <= TAIL)
             if not SYSTEMS[result.name].takes_crowds:
                 result.streams *= int(threads / result.cores)
@@ -118,7 +118,10 @@ def main() -> None:
         run.results.append(result)
         try:
             result.version = importlib.metadata.version(system.package)
-            measure(result, list(map(weights, system.weights)), sample, arguments.threads, arguments.crowds)
+            paths = list(map(weights, system.weights))
+            # A first start converts weights and fills caches, so only the second counts.
+            measure(Result(name), paths, Sample([], [], sample.short), arguments.threads, [])
+            measure(result, paths, sample, arguments.threads, arguments.crowds)
         except EOFError:
             result.failure = f"stopped; see {FOLDER / name}.log"
         except (ImportError, OSError) as error:

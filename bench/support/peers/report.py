@@ -13,6 +13,7 @@ from support.peers.weights import FOLDER
 from support.peers.worker import Shown
 
 RESULTS = FOLDER / "results.json"
+NEVER = 1e3  # the delay of a lost sentence, as JSON has no infinity
 HEADINGS = (
     "Program|Model|File errors, %|File speed|Live errors, %|Shown, s|Settled, s|Final, s|Cores busy|Streams|Memory, MB|"
     "Start, s"
@@ -54,7 +55,8 @@ def _number(value: float | None, digits: int = 1) -> str:
 
 
 def _delays(values: list[float], high: int) -> str:
-    return "{:.2f} / {:.2f}".format(*np.percentile(values, [50, high])) if values else ""
+    delays = np.percentile(values, [50, high]) if values else []
+    return " / ".join(f"{delay:.2f}" if delay < NEVER / 2 else "never" for delay in delays)
 
 
 def _row(result: Result) -> list[str]:
@@ -95,6 +97,8 @@ def plot(run: Run, path: Path) -> None:
     for label, marker, fill in zip(stages, "oos", ("white", "grey", "none"), strict=True):
         axes.plot([], [], marker, color="grey", markerfacecolor=fill, markersize=8, label=label)
     axes.set(xlabel="Median seconds from a word's end", ylabel="Live word errors, %", title=_size(run.live))
+    axes.set_xscale("symlog", linthresh=1)  # a program that falls behind is late by many seconds
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.set_ylim(bottom=0)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside right upper", frameon=False)
