@@ -55,7 +55,9 @@ def _number(value: float | None, digits: int = 1) -> str:
 
 
 def _delays(values: list[float], high: int) -> str:
-    delays = np.percentile(values, [50, high]) if values else []
+    if not values:
+        return ""
+    delays = np.percentile(values, [50, high])
     return " / ".join(f"{delay:.2f}" if delay < NEVER / 2 else "never" for delay in delays)
 
 
