@@ -12,6 +12,7 @@ from earful.native.backends.graph import Runtime
 from earful.native.text.vocabulary import Vocabulary
 
 SAMPLE_RATE = 16_000
+CROWD_LOAD = 0.2  # the least `load` of a step on a crowded GPU
 
 T = TypeVar("T")
 Sliced = Generator[None, None, T]
@@ -57,6 +58,7 @@ class Step(NamedTuple):
     offline: bool = False  # a file's step, for a continuous model
     guess: str = ""  # a turn's live text, which can save a language model steps and never changes the result
     usual_language: str | None = None  # that of the stream's earlier turns, which detection leans to
+    load: float = 0.0  # up to 1, on a full machine, where a live step may do less. It never changes a final.
 
 
 Rivals = list[tuple[int, float]]
@@ -72,6 +74,7 @@ class CtcFrames(NamedTuple):
     spoken: NDArray[np.int64]  # the best token other than the blank...
     chances: Floats  # ...and its probability
     rivals: Sequence[Rivals] = ()
+    doubt: int | None = None  # the frame from which no word should settle, until a later step has looked harder
 
 
 class Token(NamedTuple):
@@ -108,6 +111,7 @@ class Facts:
     frame_samples: int  # per encoder frame
     token_lag: int = 0  # samples from a sound to the frame of its token
     padding: int = 0  # samples of silence that a turn needs on each side
+    usual_step: float = 0.16  # seconds from one live step to the next, unless the stream chooses
     open_frames: int = 0  # frames that a live step encodes again, on average over the layers
     offers: Mapping[str, Collection[object]] = field(default_factory=dict)  # the values of each of the Choices it has
     languages: tuple[str, ...] = ("en",)  # that it writes, as ISO 639 codes

@@ -133,6 +133,8 @@ class Hypothesis(msgspec.Struct, frozen=True):
 
     audio: int
     words: list[TimedWord]
+    doubted: int | None = None  # a word that starts from here on waits for a later hypothesis
+    calibrated: bool = False  # a word that it is sure of nearly always stays
 
 
 class Taping(msgspec.Struct, frozen=True):

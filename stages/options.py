@@ -35,7 +35,7 @@ class StreamOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     channel_mode: ChannelMode = "mix"
     encoding: Encoding = "s16le"
     silence_timeout: Annotated[float, Meta(ge=0.1, le=10)] = 0.6  # seconds of silence that end a turn
-    step: Annotated[float, Meta(ge=0.08, le=1.5)] = 0.16  # seconds of audio between partials, at least
+    step: Annotated[float, Meta(ge=0.08, le=1.5)] | None = None  # seconds of audio between partials, at least
     max_turn: Annotated[float, Meta(ge=5, le=30)] = 30.0
     idle_timeout: Annotated[float, Meta(ge=0, le=3600)] = 1.5  # seconds without audio that end a turn; 0 is never
     partials: bool = True

@@ -103,6 +103,6 @@ if __name__ == "__main__":
     parser.add_argument("--reference", choices=REFERENCES, default="transformers")
     parser.add_argument("--every", type=int, default=2, help="take one clip in this many; the hour takes all")
     parser.add_argument("--seed", type=int, default=0, help="also picks the first clip")
-    parser.add_argument("--step", type=float, default=StreamOptions().step)
+    parser.add_argument("--step", type=float)
     parser.add_argument("--detector", choices=["webrtc", "silero"], default="webrtc")
     anyio.run(main, parser.parse_args())

@@ -4,7 +4,8 @@ Usage: python -m bench.gpu.checkpoints FAMILY... [--small]
 
 The full sizes are those of Granite, Parakeet v3, Nemotron 3.5, Whisper large-v3-turbo, Qwen3-ASR 0.6B and Voxtral
 Realtime. They write about as many tokens as speech does, since that sets the cost of decoding; but Qwen3-ASR never
-ends its text, so it serves only to check agreement.
+ends its text, so it serves only to check agreement. granite-sure is as sure of its tokens as the published
+model, which sets the cost of its live steps.
 """
 
 import argparse

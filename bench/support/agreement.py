@@ -36,9 +36,9 @@ def whole(model: Model, mels: Sequence[Floats], numbers: Sequence[int]) -> list[
 
 
 def step_alike(cpu: Model, device: Model) -> None:
-    """Granite's live steps leave less open on a CPU, which is no fault of the device."""
+    """Granite's live steps do less on a CPU, which is no fault of the device."""
     if isinstance(cpu, Granite) and isinstance(device, Granite):
-        cpu.tiers = device.tiers
+        cpu.tiers, cpu.drafts, device.drafts = device.tiers, False, False
 
 
 def live(model: Model, mels: Sequence[Floats], numbers: Sequence[int]) -> list[Scored]:

@@ -16,7 +16,7 @@ from earful.native.model import SAMPLE_RATE, Model
 from earful.pipeline.api.sample import SAMPLE
 from earful.stages.encoders.frontend import MelStream
 
-FAMILIES = ("granite", "parakeet", "nemotron", "whisper", "qwen", "voxtral")
+FAMILIES = ("granite", "granite-sure", "parakeet", "nemotron", "whisper", "qwen", "voxtral")
 FOLDER = ROOT / "build/checkpoints/gpu"
 
 

@@ -12,7 +12,6 @@ from earful.native.model import SAMPLE_RATE, Model, Step, complete
 from earful.pipeline.cli.transcribe import CPU_FILES
 from earful.pipeline.files.feed import transcribe_file
 from earful.pipeline.service import Service
-from earful.stages.options import StreamOptions
 
 FILES = clips("read")[::9]
 FILE_SECONDS = sum(clip.seconds for clip in FILES)
@@ -36,7 +35,7 @@ async def time_files(service: Service, at_once: int = CPU_FILES) -> float:
 def live_steps(model: Model, seconds: float = 20) -> Iterator[float]:
     """The seconds that each step of the default length takes, in one long turn, after its first 2 s."""
     audio = np.concatenate([clip.audio() for clip in FILES[:6]])[: round(seconds * SAMPLE_RATE)]
-    mels, size = whole_mels(model.mel, audio), round(StreamOptions().step * SAMPLE_RATE / model.mel.hop)
+    mels, size = whole_mels(model.mel, audio), round(model.usual_step * SAMPLE_RATE / model.mel.hop)
     state = model.open_state()
     try:
         for at in range(0, len(mels), size):

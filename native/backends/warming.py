@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from earful.native.arrays import Floats
 from earful.native.errors import DeviceMemoryError
-from earful.native.model import SAMPLE_RATE, Choices, Model, Step, complete
+from earful.native.model import CROWD_LOAD, SAMPLE_RATE, Choices, Model, Step, complete
 
 TURN_SECONDS, STEP_SECONDS = 8, 0.4
 TURNS, STREAMS = 64, 256  # in a trial, at most
@@ -54,7 +54,8 @@ def _step_cost(model: Model, mels: Floats) -> float:
         while count <= STREAMS and (count == FEWEST or 4 * count < model.runtime.room_for_states()):
             states = [model.open_state() for _ in range(count)]
             try:
-                halves = [[Step(piece, state) for state in states[half::2]] for piece in pieces for half in (0, 1)]
+                steps = [Step(piece, load=CROWD_LOAD if at else 0) for at, piece in enumerate(pieces)]
+                halves = [[step._replace(state=own) for own in states[half::2]] for step in steps for half in (0, 1)]
                 _seconds(model, halves[: 2 * YOUNG_STEPS])
                 trials = range(2 * YOUNG_STEPS, len(halves), TIMED_STEPS)
                 seconds = 2 * min(_seconds(model, halves[at : at + TIMED_STEPS]) for at in trials) / TIMED_STEPS

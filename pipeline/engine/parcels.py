@@ -58,13 +58,16 @@ class _Columns(NamedTuple):
     lengths: list[int]
     arrays: list[Any]
     rivals: list[Any]
+    doubts: list[int | None]
 
 
 def packed(outputs: Sequence[Any]) -> Any:
     if not isinstance(outputs[0], CtcFrames):
         return outputs
-    firsts, *arrays, rivals = zip(*outputs, strict=True)
-    return _Columns(list(firsts), list(map(len, arrays[0])), list(map(np.concatenate, arrays)), list(rivals))
+    firsts, *arrays, rivals, doubts = zip(*outputs, strict=True)
+    return _Columns(
+        list(firsts), list(map(len, arrays[0])), list(map(np.concatenate, arrays)), list(rivals), list(doubts)
+    )
 
 
 def unpacked(sent: Any) -> list[Output | Exception]:
@@ -72,4 +75,4 @@ def unpacked(sent: Any) -> list[Output | Exception]:
         return list(sent)
     spans = [slice(*ends) for ends in pairwise(accumulate(sent.lengths, initial=0))]
     arrays = ([array[span] for span in spans] for array in sent.arrays)
-    return list(map(CtcFrames._make, zip(sent.firsts, *arrays, sent.rivals, strict=True)))
+    return list(map(CtcFrames._make, zip(sent.firsts, *arrays, sent.rivals, sent.doubts, strict=True)))

@@ -41,15 +41,25 @@ async def _warn_of_unusable(hotwords: Sequence[str], outbox: Outbox) -> None:
         await outbox.send(Error(code="ignored_hotwords", message=problem, fatal=False))
 
 
+def _hypothesis(step: Encoded, words: list[TimedWord], context: Context) -> Hypothesis:
+    if not isinstance(step.output, CtcFrames):
+        return Hypothesis(step.audio, words)
+    doubted = None
+    if step.output.doubt is not None:
+        at = step.origin + step.output.doubt * context.engine.model.frame_samples
+        doubted = max((word.start for word in words if word.start <= at), default=at)
+    return Hypothesis(step.audio, words, doubted, calibrated=True)
+
+
 async def decode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
     await _warn_of_unusable(context.options.hotwords, outbox)
     decoder: Decoder[Any] | None = None
     in_stretch = False
     async for message in inbox:
         match message:
-            case Encoded(origin, audio, output):
+            case Encoded(origin, _, output):
                 decoder = decoder or decoder_for(output, context, origin)
-                message = Hypothesis(audio, await decoder.feed(output))
+                message = _hypothesis(message, await decoder.feed(output), context)
             case Features() if not in_stretch:
                 in_stretch = True
                 context.adopt()  # where the encoder does, since hotwords need more of its output

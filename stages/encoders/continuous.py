@@ -34,7 +34,8 @@ class _Passes:
         self._state = self._model.open_state()
         self._live, self._offline = context.pace == "live", context.pace == "file"
         frame = self._model.frame_samples
-        self._shortest = FILE_PASS if self._offline else round(to_samples(context.options.step) / frame) * frame
+        step = to_samples(context.options.step or self._model.usual_step)
+        self._shortest = FILE_PASS if self._offline else round(step / frame) * frame
         self._longest = LONGEST_PASS if self._live else self._shortest
         self._waiting: list[Floats] = []
         self._origin: int | None = None

@@ -6,7 +6,7 @@ import anyio
 import numpy as np
 
 from earful.native.arrays import Floats
-from earful.native.model import Step
+from earful.native.model import CROWD_LOAD, Step
 from earful.stages.context import Context, Inbox, Job, Outbox
 from earful.stages.messages import Boundary, Change, Encoded, Features, Murmur, Voice, to_samples
 from earful.stages.signals import Flag, Signal
@@ -16,6 +16,7 @@ BACKLOG = to_samples(1.6)  # of audio that no step has seen; beyond this, the se
 OVERLOADED_BACKLOG = to_samples(30)
 LONGEST_STEP, CROWDED_STEP = to_samples(2.6), to_samples(0.24)
 CLOSING = to_samples(0.16)  # a step this near the end of the silence timeout would only hold up the last one
+PROMPT_STEP, FULL_DELAY = to_samples(0.32), to_samples(0.24)  # a step this much longer means that the machine is full
 QUIET_STEP = 0.96  # without partials, steps only serve to end turns in noise
 
 
@@ -33,24 +34,30 @@ class _Stretch:
         self._has_words = False
         self._delivered, self._due = Flag(), Signal()
         self._closed = False
-        options = context.options
-        self._step = to_samples(options.step if options.partials else max(options.step, QUIET_STEP))
+        step = context.options.step or self._model.usual_step
+        self._step = to_samples(step if context.options.partials else max(step, QUIET_STEP))
 
     def add(self, features: Features) -> None:
         self._waiting.append(features.values)
         self._end += len(features.values) * self._model.mel.hop
 
-    async def step_if_due(self) -> None:
+    async def step_if_due(self, pausing: bool = False) -> None:
         if self._job and self._fresh() >= BACKLOG and not self._may_lag():
             await self._delivered.wait_until_set()
         engine = self._context.engine
         least = CROWDED_STEP if self._has_words and self._context.pace == "live" and engine.crowded else 0
-        if not self._job and self._fresh() >= max(self._step, self._cadence.chunk, least):
+        if not self._job and self._fresh() >= max(0 if pausing else self._step, self._cadence.chunk, least):
             self._job, self._delivered = engine.submit(self._take, "partial"), Flag()
             self._live = self._job
             self._due.notify()
             if self._context.pace == "lockstep":
                 await self._delivered.wait_until_set()
+
+    def owes_last_word(self, speech_end: int) -> bool:
+        """Whether a pause has begun between two of the model's usual steps."""
+        context = self._context
+        wanted = context.options.partials and not context.options.step and not self._model.incremental
+        return self._stepped < speech_end and wanted and (context.pace != "live" or context.has_room)
 
     def closes_soon(self, silent_from: int) -> bool:
         return 0 <= silent_from + to_samples(self._context.options.silence_timeout) - self._end < CLOSING
@@ -95,14 +102,21 @@ class _Stretch:
         needs_steps = self._context.pace != "live" or self._model.incremental
         return not needs_steps and self._context.engine.overloaded and self._fresh() < OVERLOADED_BACKLOG
 
+    def _load(self) -> float:
+        if self._context.pace != "live":
+            return 0.0
+        late = min(1.0, (self._fresh() - max(self._step, PROMPT_STEP)) / FULL_DELAY)
+        return max(late, CROWD_LOAD * self._context.engine.crowded)
+
     def _take(self, last: bool = False) -> Step:
+        load = self._load()
         later = 0 if last else max(0, self._fresh() - LONGEST_STEP + LONGEST_STEP % self._cadence.chunk)
         self._stepped = self._end if last else self._stepped + self._fresh() - later
         waiting, options = np.concatenate(self._waiting), self._context.options
         count = len(waiting) - later // self._model.mel.hop
         features, self._waiting = waiting[:count], [waiting[count:]]
         step = Step(features, self._state, options.choices, last, bool(options.hotwords))
-        return step._replace(usual_language=self._context.spoken.language)
+        return step._replace(usual_language=self._context.spoken.language, load=load)
 
     async def _deliver(self, job: Job) -> None:
         output = await job.result()
@@ -138,6 +152,8 @@ async def encode(inbox: Inbox, outbox: Outbox, context: Context) -> None:
                 await outbox.send(message)
                 if stretch and (speaking or (incremental and not stretch.closes_soon(mark))):
                     await stretch.step_if_due()
+                elif stretch and stretch.owes_last_word(mark):
+                    await stretch.step_if_due(pausing=True)
     finally:
         if stretch:
             stretch.close()

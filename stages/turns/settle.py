@@ -7,6 +7,7 @@ matched to what was sent by its words, with time only as a guide.
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 from earful.stages.messages import TimedWord, to_samples
 
@@ -16,8 +17,8 @@ PAIRED = 0.25  # of that cost, where the word before agrees too: a whole phrase 
 SKIP = 1.25  # a word is more often changed than dropped or added
 PUSHED = to_samples(0.8)
 STEADY = to_samples(0.3)  # of audio over which a word must not change...
-OLD = to_samples(1.2)  # ...unless it ended this long ago
-FOLLOWING = 1  # words that must come after it, so that its punctuation is known
+OLD = to_samples(1.2)  # ...unless it ended this long ago...
+SURE = 0.9  # ...or a calibrated model is this sure of it and of the next
 
 
 def spelling(word: TimedWord) -> str:
@@ -72,9 +73,12 @@ class Settler:
         return words_after(self._before + self.sent[-ANCHOR_WORDS:], words)
 
     def update(
-        self, words: Sequence[TimedWord], audio: int, limit: float = math.inf
+        self, words: Sequence[TimedWord], audio: int, limit: float = math.inf, calibrated: bool = False
     ) -> tuple[list[TimedWord], list[TimedWord]]:
-        """The newly settled words and the tentative ones. No word that starts from `limit` on settles."""
+        """The newly settled words and the tentative ones. No word that starts from `limit` on settles.
+
+        Nor does the last one, whose punctuation is not yet known.
+        """
         fresh, seen = self.unsent(words), []
         for index, word in enumerate(fresh):
             same = index < len(self._seen) and self._seen[index][0] == spelling(word)
@@ -82,8 +86,9 @@ class Settler:
             moved_up = index + 1 < len(self._seen) and self._seen[index + 1][0] == spelling(word)
             seen.append(self._seen[index] if same else (spelling(word), audio + STEADY * moved_up))
         count = 0
-        for word, (_, since) in zip(fresh[:-FOLLOWING], seen, strict=False):
-            if word.start >= limit or (audio - since < STEADY and audio - word.end < OLD):
+        for (word, following), (_, since) in zip(pairwise(fresh), seen, strict=False):
+            steady = 0 if calibrated and min(word.confidence, following.confidence) >= SURE else STEADY
+            if word.start >= limit or (audio - since < steady and audio - word.end < OLD):
                 break
             count += 1
         self.sent += fresh[:count]

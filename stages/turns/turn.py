@@ -55,7 +55,9 @@ class Turn:
         if not self._appended:  # the first words must show that they are speech
             words = credible(words, self.doubted_until)
             words = words if self._tentative or worth_showing(words) else []
-        settled, tentative = self._settler.update(words, hypothesis.audio, limit)
+        if hypothesis.doubted is not None:
+            limit = min(limit, hypothesis.doubted)
+        settled, tentative = self._settler.update(words, hypothesis.audio, limit, hypothesis.calibrated)
         if tentative:
             self.heard_until = max(self.heard_until, tentative[-1].end)
         return settled, tentative

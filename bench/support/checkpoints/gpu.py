@@ -19,6 +19,7 @@ from earful.native.arrays import Floats
 from earful.native.model import SAMPLE_RATE
 
 SPOKEN_FRAMES = 0.35  # of Granite's, 12.5 a second
+SURE_SPREAD = 40  # with which Granite's live steps need the upper half about as often as on speech
 TOKENS_A_CLIP = 32  # 8 s of speech
 WHISPER_CONTROLS = "endoftext startoftranscript en fr translate transcribe startoflm startofprev nospeech notimestamps"
 
@@ -52,7 +53,8 @@ def pieces(count: int) -> list[str]:
     return ["\u2581" * bool(index % 3) + "".join(three) for index, three in enumerate(letters)]
 
 
-def write_granite(folder: Path, small: bool, audio: Floats) -> None:
+def write_granite(folder: Path, small: bool, audio: Floats, spread: float = 3) -> None:
+    """`spread` is that of the logits, and so says how sure the model is."""
     encoder = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 4}
     encoder = encoder | {"num_attention_heads": 2, "context_size": 32} if small else {"vocab_size": 16384}
     config = transformers.GraniteSpeech5CTCConfig(vocab_size=encoder["vocab_size"], encoder_config=encoder)
@@ -66,7 +68,7 @@ def write_granite(folder: Path, small: bool, audio: Floats) -> None:
     first.bias -= first.weight @ rows.mean((0, 1))  # or the features' mean drowns the sound
     for _ in range(2):  # the head also feeds back into the middle of the encoder
         logits = model(rows).logits.flatten(0, 1)
-        scale = 3 / logits.std(0).mean()
+        scale = spread / logits.std(0).mean()
         head.weight *= scale
         head.bias.sub_(logits.mean(0)).mul_(scale)
         head.weight[0] = 0
@@ -137,6 +139,7 @@ def write_qwen(folder: Path, small: bool, audio: Floats) -> None:
 
 WRITERS: dict[str, Callable[[Path, bool, Floats], None]] = {
     "granite": write_granite,
+    "granite-sure": partial(write_granite, spread=SURE_SPREAD),
     "parakeet": partial(write_transducer, "parakeet"),
     "nemotron": partial(write_transducer, "nemotron"),
     "whisper": write_whisper,

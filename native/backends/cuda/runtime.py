@@ -143,6 +143,12 @@ class CudaRuntime(Holder):
         """Takes all the memory that such a run will need."""
         self._addresses(self._room_for(key, build, sum(segment.frames for segment in segments))[0], segments)
 
+    def copy(self, *pairs: tuple[Rows, Rows]) -> None:
+        """Each target from its source, after the runs that have been begun."""
+        if any(target.nbytes != source.nbytes for target, source in pairs):
+            raise ValueError("rows do not fit their target")
+        self.card.perform([copy(self.card, target.address, source.address, source.nbytes) for target, source in pairs])
+
     def fetch(self, *there: Rows) -> list[Floats]:
         here = [np.empty(rows.shape, np.float32) for rows in there]
         pairs = zip(here, there, strict=True)

@@ -41,6 +41,11 @@ class Encoder(msgspec.Struct, frozen=True):
     def attention_width(self) -> int:
         return self.num_attention_heads * self.head_dim
 
+    @property
+    def lower_half(self) -> int:
+        """The blocks after which the head's guess is fed back."""
+        return self.num_hidden_layers // 2
+
     def rate(self, block: int) -> int:
         """Rows per output frame at a block's input."""
         return 1 << sum(layer >= block for layer in self.subsample_layers)

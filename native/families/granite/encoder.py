@@ -14,26 +14,35 @@ def block_state(config: Encoder) -> int:
     return attention_state(config) + config.conv_kernel_size // 2 * config.conv_width
 
 
-def build(graph: Graph, config: Encoder, blocks: range, blank: int) -> None:
-    """Outputs the hidden state after `blocks`. After the last: the best tokens, the best but `blank`, the logits."""
+def build(graph: Graph, config: Encoder, blocks: range, blank: int, drafts: bool = False) -> None:
+    """Outputs the hidden state after `blocks`.
+
+    After the last block, or with `drafts` after the lower half, also the best tokens, the best but `blank`, the logits.
+    """
     if blocks.start == 0:
         x = layers.float_linear(graph, graph.input(4 * config.num_mel_bins, config.rate(0)), "input")
     else:
         x = graph.input(config.hidden_size, config.rate(blocks.start))
-    build_from(graph, x, config, blocks, blank)
+    build_from(graph, x, config, blocks, blank, drafts)
 
 
-def build_from(graph: Graph, x: Tensor, config: Encoder, blocks: range, blank: int) -> None:
+def build_from(graph: Graph, x: Tensor, config: Encoder, blocks: range, blank: int, drafts: bool) -> None:
     for block in blocks:
         x = _block(graph, config, x, block)
-        if block + 1 == config.num_hidden_layers // 2:
-            x = layers.linear(graph, layers.linear(graph, x, "head"), "feedback", softmax=True, residual=x)
+        if block + 1 == config.lower_half:
+            logits = layers.linear(graph, x, "head")
+            x = layers.linear(graph, logits, "feedback", softmax=True, residual=x)
     graph.output(x)
     if blocks.stop == config.num_hidden_layers:
-        logits = layers.linear(graph, x, "head")
-        graph.output(layers.best(graph, logits))
-        graph.output(layers.best(graph, logits, besides=blank))
-        graph.output(logits)
+        _read(graph, layers.linear(graph, x, "head"), blank)
+    elif drafts:
+        _read(graph, logits, blank)
+
+
+def _read(graph: Graph, logits: Tensor, blank: int) -> None:
+    graph.output(layers.best(graph, logits))
+    graph.output(layers.best(graph, logits, besides=blank))
+    graph.output(logits)
 
 
 def _block(graph: Graph, config: Encoder, x: Tensor, block: int) -> Tensor:

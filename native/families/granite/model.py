@@ -1,7 +1,7 @@
 """Runs Granite over whole turns, and live with cached state and an open tail."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from earful.native.backends.graph import Runtime, Segment, Slot
 from earful.native.backends.retry import undone_if_full
 from earful.native.families.granite import encoder
 from earful.native.families.granite.config import Config
+from earful.native.families.granite.drafts import NOT_YET, Checked
 from earful.native.families.granite.features import mel_settings, write_input
 from earful.native.families.granite.tiers import Progress, tiers
 from earful.native.families.rivals import rivals
@@ -21,6 +22,7 @@ from earful.native.text.languages import GRANITE_LANGUAGES
 from earful.native.text.vocabulary import Vocabulary
 
 BEST, BEST_SPOKEN, LOGITS = 1, 2, 3  # among the encoder's outputs
+CPU_STEP = 0.32  # seconds. However short, a step reads half of the weights.
 
 
 @dataclass
@@ -30,6 +32,7 @@ class LiveState:
     progress: tuple[Progress, ...]  # of each tier
     before: Floats | None = None  # the last committed mel frame
     loudest: float = -math.inf
+    checked: Checked = NOT_YET
 
 
 class _Plan(NamedTuple):
@@ -62,12 +65,14 @@ class Granite(Model):
         self.config, self.runtime = config, runtime
         self._mels_per_frame = 2 * config.encoder.rate(0)
         self.tiers = tiers(config.encoder, through_host=runtime.remote and not runtime.resident)
+        self.drafts = self.tiers[-1].blocks.start == config.encoder.lower_half
         super().__init__(
             mel=mel_settings(config),
             vocabulary=Vocabulary(tokenizer, config.blank),
             frame_samples=self._mels_per_frame * config.features.hop_length,
             token_lag=640,
             padding=5120,
+            usual_step=Model.usual_step if runtime.remote else CPU_STEP,
             open_frames=sum(tier.tail * len(tier.blocks) for tier in self.tiers) // config.encoder.num_hidden_layers,
             languages=GRANITE_LANGUAGES,
             gives_rivals=True,
@@ -86,14 +91,36 @@ class Granite(Model):
         self._pool.give(state.slot)
 
     def encode(self, steps: Sequence[Step]) -> Sliced[list[CtcFrames]]:
+        results: dict[int, CtcFrames] = {}
+        drafts = self.drafts and any(step.state for step in steps)
         with undone_if_full(step.state for step in steps):
             rows, segments = self.prepare(steps)
-            outputs = yield from self.forward(rows, segments, self.tiers[0].blocks)
-            for level, tier in enumerate(self.tiers[1:], 1):
-                rows, segments = self._climb(level, steps, segments, outputs[0])
-                outputs = yield from self.forward(rows, segments, tier.blocks)
+            for level, tier in enumerate(self.tiers[:-1], 1):
+                drafting = drafts and level == len(self.tiers) - 1
+                outputs = yield from self.forward(rows, segments, tier.blocks, drafting)
+                if drafting:
+                    results = self._good_enough(steps, self._frames(steps, segments, outputs))
+                rows, segments = self._climb(level, steps, segments, outputs[0], results.keys())
+            if rest := {index: step for index, step in enumerate(steps) if index not in results}:
+                outputs = yield from self.forward(rows, segments, self.tiers[-1].blocks)
+                results |= zip(rest, self._frames(list(rest.values()), segments, outputs), strict=True)
+        return [results[index] for index in range(len(steps))]
+
+    def _frames(self, steps: Sequence[Step], segments: Sequence[Segment], outputs: Sequence[Floats]) -> list[CtcFrames]:
         best, spoken = outputs[BEST], outputs[BEST_SPOKEN]
         return ctc_frames(steps, segments, best, spoken, lambda _, own: self.runtime.rows_of(outputs, LOGITS, own))
+
+    def _good_enough(self, steps: Sequence[Step], drafts: Sequence[CtcFrames]) -> dict[int, CtcFrames]:
+        """The drafts of the live steps that can do without the upper half, by each step's number."""
+        kept = {}
+        for index, (step, draft) in enumerate(zip(steps, drafts, strict=True)):
+            if state := step.state:
+                state.checked, end = state.checked.after(draft, self.vocabulary), draft.first + len(draft.tokens)
+                if state.checked.is_due(end, step.load):
+                    state.checked = Checked(end)
+                else:
+                    kept[index] = draft._replace(doubt=state.checked.doubt)
+        return kept
 
     def prepare(self, steps: Sequence[Step]) -> tuple[Floats, list[Segment]]:
         """The encoder's input, valid until the next call. Moves live states on to where the steps will leave them."""
@@ -121,26 +148,32 @@ class Granite(Model):
         return _Plan(before, mels[: segment.frames * per_frame], state.loudest - depth, segment)
 
     def _segment(self, step: Step, level: int, frames: int) -> Segment:
-        tail = self.tiers[level].tail_after(len(step.features) // self._mels_per_frame)
+        tail = self.tiers[level].tail_under(step.load)
         return Segment(frames, step.state.progress[level].committed, max(0, frames - tail), step.state.slot)
 
     def _climb(
-        self, level: int, steps: Sequence[Step], below: Sequence[Segment], hidden: Floats
+        self, level: int, steps: Sequence[Step], below: Sequence[Segment], hidden: Floats, staying: Container[int]
     ) -> tuple[Floats, list[Segment]]:
-        """A tier's input: for each live step, the rows that it kept from earlier ones, and then the new."""
-        parts, segments, end = [], [], 0
-        for step, segment in zip(steps, below, strict=True):
+        """A tier's input: for each live step, the rows that it kept from earlier ones, and then the new.
+
+        The steps whose numbers are in `staying` only keep their rows for later.
+        """
+        parts, segments, end = [hidden[:0]], [], 0
+        for index, (step, segment) in enumerate(zip(steps, below, strict=True)):
             rows = hidden[end : (end := end + segment.frames)]
             if state := step.state:
                 rows, still_open = np.concatenate([*state.progress[level].kept, rows]), segment.frames - segment.commit
-                segment = self._segment(step, level, len(rows))
+                segment = self._segment(step, level, 0 if index in staying else len(rows))
                 progress = Progress(segment.position + segment.commit, [rows[segment.commit : len(rows) - still_open]])
                 state.progress = (*state.progress[:level], progress, *state.progress[level + 1 :])
-            parts.append(rows)
-            segments.append(segment)
+            if index not in staying:
+                parts.append(rows)
+                segments.append(segment)
         return np.concatenate(parts), segments
 
-    def forward(self, rows: Floats, segments: Sequence[Segment], blocks: range) -> Sliced[Sequence[Floats]]:
+    def forward(
+        self, rows: Floats, segments: Sequence[Segment], blocks: range, drafts: bool = False
+    ) -> Sliced[Sequence[Floats]]:
         """What encoder.build outputs, valid until the runtime's next run."""
         frames = sum(segment.frames for segment in segments)
         in_slices = frames > 64 and not self.runtime.remote
@@ -149,8 +182,11 @@ class Granite(Model):
             if first and in_slices:
                 yield
             some = range(first, min(first + per_slice, blocks.stop))
-            build = partial(encoder.build, config=self.config.encoder, blocks=some, blank=self.config.blank)
-            outputs = self.runtime.run(some, build, segments, rows)
+            reads = drafts and some.stop == blocks.stop
+            build = partial(
+                encoder.build, config=self.config.encoder, blocks=some, blank=self.config.blank, drafts=reads
+            )
+            outputs = self.runtime.run((some, reads), build, segments, rows)
             if some.stop < blocks.stop:
                 rows = outputs[0].copy()
         return outputs

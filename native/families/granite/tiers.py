@@ -14,18 +14,15 @@ from earful.native.families.granite.config import Encoder
 
 TAILS = (3, 10, 20)  # frames: while the rate is halved, up to the self-conditioning, and above it
 LONE_TAIL = 24  # where all the blocks are one tier
-PROMPT_STEP, LONG_STEP = 4, 10  # frames
-LONG_STEP_SHARE = 0.6  # of a tail
+LOADED_SHARE = 0.55  # of a tail, on a full machine
 
 
 class Tier(NamedTuple):
     blocks: range
     tail: int
 
-    def tail_after(self, step: int) -> int:
-        """A long step means that the machine is behind, so it leaves less to do again."""
-        late = min(1, max(0, step - PROMPT_STEP) / (LONG_STEP - PROMPT_STEP))
-        return round(self.tail * (1 - late * (1 - LONG_STEP_SHARE)))
+    def tail_under(self, load: float) -> int:
+        return round(self.tail * (1 - load * (1 - LOADED_SHARE)))
 
 
 class Progress(NamedTuple):
@@ -38,5 +35,5 @@ def tiers(config: Encoder, through_host: bool) -> list[Tier]:
     total, halved = config.num_hidden_layers, max(config.subsample_layers, default=-1) + 1
     if through_host or halved == total:
         return [Tier(range(total), LONE_TAIL)]
-    edges = pairwise((0, halved, max(halved, total // 2), total))
+    edges = pairwise((0, halved, max(halved, config.lower_half), total))
     return [Tier(range(*edge), tail) for edge, tail in zip(edges, TAILS, strict=True) if range(*edge)]

@@ -29,11 +29,13 @@ class PhraseFinaliser(Finaliser):
         super().__init__(context)
         self._open: tuple[Turn, Windows] | None = None
         self._rest: list[Reading] = []  # as prepared or read
+        self._ends_suddenly: bool | None = None  # whether any turn has, or None before the first ends
         self._answers = ShortAnswers(context)
 
     async def keep_up(self, turn: Turn, end: int) -> None:
         if self._context.pace != "file":
-            await self._windows(turn).keep_up(end, self._context.pace == "live" and self._context.has_room)
+            has_room = self._context.pace == "live" and self._context.has_room
+            await self._windows(turn).keep_up(end, at_strides=has_room and self._ends_suddenly is not False)
         for reading in self._rest:
             await reading.poll()
 
@@ -76,6 +78,7 @@ class PhraseFinaliser(Finaliser):
             )
             return FinalPass(self._context, features, span.quiet(turn, features), self._urgency, rivals=True)
 
+        self._ends_suddenly = span.sudden or self._ends_suddenly
         words = await spaced(await super().words(turn, span), glance)
         sound = math.inf if turn.number is None else span.speech_end - turn.start  # no onset: it began earlier
         look = confirmed if may_be_noise(words, sound) else spelt_out
@@ -83,6 +86,8 @@ class PhraseFinaliser(Finaliser):
         return words if turn.before else await self._answers.kept_in_language(words, read_again)
 
     def spend(self, words: Sequence[TimedWord], end: int, reason: Ending) -> None:
+        if reason == "silence" and self._ends_suddenly is None:
+            self._ends_suddenly = False
         self._answers.note(words)
         self.close()
 

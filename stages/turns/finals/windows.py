@@ -1,8 +1,8 @@
 """Reads a live turn in overlapping windows while it is spoken, so that its end costs only the last.
 
 A cut costs accuracy, so windows are long, and a pause hides most of the last one's time. A turn that ends with no
-pause cannot wait that long. For it, an idle machine also reads each window as far as it has come, at every stride.
-Which readings make the words follows from the audio alone, and a busy machine makes them when they are needed.
+pause cannot wait that long. For it, each window can also be read as far as it has come, at every stride.
+Which readings make the words follows from the audio alone, and those not made ahead are made when they are needed.
 """
 
 from collections import deque
@@ -27,10 +27,10 @@ class Windows:
         self._closed: deque[Reading] = deque()  # whose words are not yet among...
         self._words: list[TimedWord] = []
 
-    async def keep_up(self, end: int, idle: bool) -> None:
+    async def keep_up(self, end: int, at_strides: bool) -> None:
         self._close_windows(end)
         reach = self._reach(end)
-        if reach and (idle or reach == self._start + WINDOW):
+        if reach and (at_strides or reach == self._start + WINDOW):
             await self._as_far_as(reach).poll()
         while self._closed and await self._closed[0].poll():
             await self._take_window()

@@ -6,13 +6,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from bench.support.agreement import compare, live, scored, whole
+from bench.support.agreement import compare, live, scored, step_alike, whole
 from earful.native.backends import warming
 from earful.native.backends.cpu.runtime import CpuRuntime
 from earful.native.backends.cuda import runtime
 from earful.native.backends.cuda.card import copy, wait
 from earful.native.errors import DeviceMemoryError
-from earful.native.model import Step, complete
+from earful.native.families.granite import drafts
+from earful.native.model import CROWD_LOAD, Step, complete
 from earful.native.store import catalog
 from tests.support.conformers import (
     FAMILIES,
@@ -62,6 +63,7 @@ def test_it_agrees_with_the_cpu(family, way, load, monkeypatch):
     """A near tie may go either way, and a transducer's clip then counts only that far."""
     monkeypatch.setattr(runtime, "FIRST_GROUP", 30)  # so that these few clips fall into several groups
     cpu, card = load(family, cuda=False), load(family)
+    step_alike(cpu, card)
     mels = [clip[: len(clip) - odd] for odd, clip in enumerate(clips(cpu))]
     if family != "granite":
         check_and_share_rows(cpu, card)
@@ -86,6 +88,34 @@ def test_granite_gives_rivals_and_spoken_tokens_to_a_turn_among_live_steps(load)
         assert model.vocabulary.blank not in asked.spoken
         results.append([[frame[1][1] for frame in asked.rivals], np.log(asked.chances)])
     np.testing.assert_allclose(*results, atol=0.15)
+
+
+def test_granites_drafts_agree_with_the_cpu_among_other_steps(load, monkeypatch):
+    """With no doubts, both run the upper half at the same steps. Streams differ in pace, so batches hold both kinds."""
+    monkeypatch.setattr(drafts, "first_doubt", lambda *_: None)
+    results = []
+    for model in (load("granite"), load("granite", cuda=False)):
+        mels, states, outputs = np.concatenate(clips(model)), [model.open_state() for _ in "12"], []
+        for turn in range(8):
+            steps = [
+                Step(mels[turn * n :][:n], own, rivals=True, load=1) for n, own in zip((64, 120), states, strict=True)
+            ]
+            outputs += complete(model.encode(steps + [Step(mels[:40], rivals=True)] * (turn == 2)))
+        assert all([frame[0][0] for frame in one.rivals] == one.tokens.tolist() for one in outputs)
+        results.append(outputs)
+    assert [(one.first, len(one.tokens)) for one in results[0]] == [(one.first, len(one.tokens)) for one in results[1]]
+    assert {len(one.tokens) > drafts.LONGEST_LAG for one in results[0]} == {True, False}
+    for found, expected in zip(*results, strict=True):
+        assert np.median(np.abs(np.log(found.probabilities / expected.probabilities))) < 0.02
+
+
+def test_a_doubt_on_the_card_holds_words_until_the_next_step_checks_them(load, monkeypatch):
+    monkeypatch.setattr(drafts, "first_doubt", lambda draft, _: draft.first + 1)
+    model = load("granite")
+    state, mels = model.open_state(), clips(model)[0]
+    steps = [Step(mels[at : at + 40], state, load=CROWD_LOAD) for at in range(0, 160, 40)]
+    outputs = [complete(model.encode([step]))[0] for step in steps]
+    assert [output.doubt for output in outputs] == [1, None, outputs[2].first + 1, None]
 
 
 def test_granites_batches_give_the_same_when_each_begins_before_the_last_is_finished(load):

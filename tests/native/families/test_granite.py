@@ -4,6 +4,7 @@ import pytest
 from bench.support.references.granite import compare
 from bench.support.torch_reference import load_reference
 from earful.native.backends.cpu import kernels
+from earful.native.families.granite import drafts
 from earful.native.model import Step, complete
 from earful.native.store import catalog
 from earful.stages.encoders.frontend import MelStream
@@ -59,7 +60,7 @@ def test_a_long_pass_survives_other_work_between_its_slices(tiny):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_live_steps_give_the_same_in_a_batch_as_alone(tiny, seed):
-    """With steps of any length, which shorten the tiers' tails, and beside a whole turn."""
+    """With steps of any length, some of which end with a draft, and beside a whole turn."""
     features, random = mels(tiny, np.tile(AUDIO, 2)), np.random.default_rng(seed)
     cuts = [np.cumsum([0, *random.integers(8, 120, 8)]) for _ in range(2)]
     states = [[tiny.open_state() for _ in cuts] for _ in range(2)]
@@ -77,10 +78,25 @@ def test_live_steps_do_bounded_work_and_match_one_pass(tiny):
     features = mels(tiny, np.tile(AUDIO, 2))[:1040]
     features[0, 0] = features.max()  # so that the running maximum is the turn's from the start
     tiny.tiers = [tier._replace(tail=48 + 48 * level) for level, tier in enumerate(tiny.tiers)]  # some attention blocks
-    state, tokens = tiny.open_state(), []
+    state, tokens, tiny.drafts = tiny.open_state(), [], False
     for start in range(0, len(features), 20):
         (frames,) = complete(tiny.encode([Step(features[start : start + 20], state)]))
         tokens[frames.first :] = frames.tokens
         assert len(frames.tokens) <= tiny.tiers[-1].tail + 3
     assert frames.first > 24
     assert (np.array(tokens) == complete(tiny.encode([Step(features)]))[0].tokens).mean() > 0.95
+
+
+@pytest.mark.parametrize("load", [0, 1])
+def test_drafts_change_nothing_that_the_upper_half_gives(tiny, load, monkeypatch):
+    """With no doubt it runs only when it lags, and then gives what it would have after running at every step."""
+    monkeypatch.setattr(drafts, "first_doubt", lambda *_: None)
+    features = mels(tiny, np.tile(AUDIO, 2))[:1040]
+    tiny.tiers = [tiny.tiers[0], tiny.tiers[1]._replace(tail=400)]  # so that it commits nothing
+    runs = []
+    for tiny.drafts in (True, False):
+        state = tiny.open_state()
+        steps = [Step(features[at : at + 32], state, load=load) for at in range(0, 1024, 32)]
+        runs.append([complete(tiny.encode([step]))[0] for step in steps])
+    same = [np.array_equal(one.probabilities, other.probabilities) for one, other in zip(*runs, strict=True)]
+    assert same == [(step + 1) * 4 % drafts.LONGEST_LAG == 0 for step in range(32)]

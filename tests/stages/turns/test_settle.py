@@ -40,3 +40,12 @@ def test_a_phrase_that_drifts_as_a_whole_is_neither_doubled_nor_lost(drift, coun
         for start in (16_000, round(16_000 * (1 + drift)))
     )
     assert words_after(sent[:count], [TimedWord("Then", 0, 2400, 1), *later]) == later[count:]
+
+
+@pytest.mark.parametrize(
+    ("chances", "calibrated", "settled"),
+    [((1, 1, 1), True, 2), ((1, 1, 0.7), True, 1), ((0.7, 1, 1), True, 0), ((1, 1, 1), False, 0)],
+)
+def test_a_sure_word_before_a_sure_one_settles_at_first_sight(chances, calibrated, settled):
+    words = [TimedWord(text, 2000 * at, 2000 * (at + 1), chances[at]) for at, text in enumerate(["a", "red", "car"])]
+    assert Settler().update(words, 7000, calibrated=calibrated) == (words[:settled], words[settled:])
