@@ -132,7 +132,9 @@ def block_attention(graph: Graph, qkv: Tensor, name: str, *, heads: int, context
     fields = {"heads": heads, "head_width": depth, "context": context, "state_offset": state_offset}
     positions = weight(graph, f"{name}.positions", 2 * context - 1, depth)
     shape = (heads * depth, qkv.rate)
-    return kernel(graph, "attention", "ef_attention", shape, qkv.rate, input=qkv, positions=positions, **fields)
+    # Beside int8 products, the rounding of bfloat16 counts for nothing.
+    rough = f"{name}.qkv.columns" in graph.runtime.weights and graph.runtime.kernels.operations.rough_attention
+    return kernel(graph, "rough_attention" if rough else "attention", "ef_attention", shape, qkv.rate, input=qkv, positions=positions, **fields)
 
 
 @layer

@@ -155,6 +155,22 @@ static void check_floats(const ef_kernels *kernels, int frames) {
     free(x), free(weights), free(start);
 }
 
+/* Against the exact one. bfloat16 keeps eight bits of each value. */
+static void check_rough_attention(const ef_kernels *kernels, int frames, int depth, int context, int live) {
+    const int size = 4 * frames * 2 * depth, state_size = 2 * context * 2 * depth;
+    float *x = random_floats(3 * size), *positions = random_floats((2 * context - 1) * depth), *start = random_floats(state_size);
+    float *y[2], *state[2];
+    for (int i = 0; i < 2; i++) {
+        y[i] = calloc(size, sizeof(float));
+        state[i] = memcpy(malloc(state_size * sizeof(float)), start, state_size * sizeof(float));
+        ef_batch batch = {frames, 1, &(ef_segment){0, frames, 25 * live, frames / 2 * live, live ? state[i] : NULL, 0}};
+        run(i ? kernels->attention : kernels->rough_attention, &(ef_attention){{&batch, 4, 0, 0}, x, positions, y[i], 2, depth, context, 0});
+    }
+    expect_close("rough_attention", y[0], y[1], size, 2e-2f);
+    expect_close("rough_attention", state[0], state[1], state_size, 0);
+    free(x), free(positions), free(start), free(y[0]), free(y[1]), free(state[0]), free(state[1]);
+}
+
 /* The transducers' operations, with buffers of just the sizes that kernels.h asks for. */
 static void check_transducer(const ef_kernels *kernels, int frames) {
     enum { DEPTH = 32, WIDTH = 2 * DEPTH, MEMORY = 9, CHUNK = 4, DISTANCES = MEMORY + 2 * CHUNK - 1, BINS = 7, STATE = 2 * MEMORY * WIDTH };
@@ -212,12 +228,20 @@ static void check_transformer(const ef_kernels *kernels, int frames) {
     free(x), free(gain), free(angles), free(scratch);
 }
 
+static const ef_kernels *find(const char *name) {
+#ifdef _tile_release /* see emulated_tiles.h */
+    extern const ef_kernels ef_amx;
+    if (!strcmp(name, "amx")) return &ef_amx;
+#endif
+    return ef_find_kernels(name);
+}
+
 int main(int count, char **names) {
     const int rows[] = {1, 2, 3, 5, 7, 8, 9, 16, 17, 31, 33, 70};
     team = ef_new_team(3);
     check_team();
     for (int i = 1; i < count; i++) {
-        const ef_kernels *kernels = ef_find_kernels(names[i]);
+        const ef_kernels *kernels = find(names[i]);
         if (!kernels) return printf("%s is not available\n", names[i]), 1;
         int limit = strncmp(names[i], "avx", 3) ? 127 : 16;
         for (int r = 0; r < 12; r++) {
@@ -225,6 +249,7 @@ int main(int count, char **names) {
             check_sparse(kernels, rows[r], r % 3 == 1);
             check_blocks(kernels, rows[r], 64 * (1 + r % 3), 16 * (1 + r % 5));
             check_floats(kernels, rows[r]);
+            if (kernels->rough_attention) check_rough_attention(kernels, rows[r], 32 * (1 + r % 4), r % 3 ? 128 : 37, r % 2);
             check_transducer(kernels, rows[r]);
             check_transformer(kernels, rows[r]);
         }

@@ -22,9 +22,11 @@ def check_in_c(tmp_path, compiler, flags, runner, names):
 
 def test_kernels_under_the_sanitisers(tmp_path):
     """Optimising the instrumented kernels takes far longer than running them."""
-    check_in_c(
-        tmp_path, "cc", ["-O0", "-fsanitize=address,undefined"], [], [name for name in AVAILABLE if name != "ggml"]
-    )
+    flags, names = ["-O0", "-fsanitize=address,undefined"], [name for name in AVAILABLE if name != "ggml"]
+    if "avx512" in names:  # the sanitisers cannot see what real tiles read and write
+        flags += ["-include", Path(__file__).with_name("emulated_tiles.h")]
+        names = list(dict.fromkeys(["amx", *names]))
+    check_in_c(tmp_path, "cc", flags, [], names)
 
 
 @pytest.mark.skipif(

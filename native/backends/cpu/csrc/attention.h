@@ -32,7 +32,19 @@ INLINE void attend_strip(const ef_attention *op, int vectors, const float *queri
     for (int d = 0; d < depth; d += STRIP) multiply_strip(*scores, 1, STRIP, values + d, depth, output + d, width, count, known);
 }
 
-INLINE void attend_head(const ef_attention *op, const ef_segment *segment, int head, int part, int parts) {
+/* Attends one head's `count` queries, the first at `offset` in its block, to the block's keys up to the last of them. */
+typedef void attender(const ef_attention *op, void *prepared, const float *queries, int count, int offset,
+                      const float *keys, const float *values, float *output);
+
+static void attend_in_strips(const ef_attention *op, void *prepared __attribute__((unused)), const float *queries, int count,
+                             int offset, const float *keys, const float *values, float *output) {
+    const size_t width = op->heads * op->head_width;
+    for (int i = 0; i < count; i += STRIP, queries += STRIP * 3 * width, output += STRIP * width)
+        if (count - i <= LANES) attend_strip(op, 1, queries, count - i, offset + i, keys, values, offset + count, output);
+        else attend_strip(op, 2, queries, lesser(STRIP, count - i), offset + i, keys, values, offset + count, output);
+}
+
+INLINE void attend_head(const ef_attention *op, const ef_segment *segment, int head, int part, int parts, attender attend, void *prepared) {
     const int rate = op->work.rate, depth = op->head_width, width = op->heads * depth, context = op->context;
     const int rows = segment->frames * rate, commit = segment->commit * rate;
     const float *input = op->input + (size_t)segment->first * rate * 3 * width + head * depth;
@@ -47,23 +59,21 @@ INLINE void attend_head(const ef_attention *op, const ef_segment *segment, int h
         float *keys = segment->state && row <= commit ? segment->state + op->state_offset + head * 2 * context * depth : scratch;
         float *values = keys + context * depth;
         for (int i = 0; i < count; i++) {
+            const float *coming = input + (size_t)lesser(row + i + 2, rows - 1) * 3 * width; /* too far apart for the hardware to guess */
+            for (int d = 0; d < depth; d += 16) UNROLL for (int third = 0; third < 3; third++) __builtin_prefetch(coming + third * width + d, 0, 2);
             copy_floats(keys + (offset + i) * depth, input + (size_t)(row + i) * 3 * width + width, depth);
             copy_floats(values + (offset + i) * depth, input + (size_t)(row + i) * 3 * width + 2 * width, depth);
         }
-        for (int i = 0; i < count; i += STRIP) {
-            const float *queries = input + (size_t)(row + i) * 3 * width;
-            float *mixed = output + (size_t)(row + i) * width;
-            if (count - i <= LANES) attend_strip(op, 1, queries, count - i, offset + i, keys, values, offset + count, mixed);
-            else attend_strip(op, 2, queries, lesser(STRIP, count - i), offset + i, keys, values, offset + count, mixed);
-        }
+        attend(op, prepared, input + (size_t)row * 3 * width, count, offset, keys, values, output + (size_t)row * width);
     }
 }
 
-OPERATION(attention) {
-    ef_attention *op = arguments;
+INLINE void attend_heads(ef_attention *op, int thread, int threads, attender attend, void *prepared) {
     const ef_batch *batch = op->work.batch;
     const int heads = batch->count * op->heads, parts = ceil_div(threads, heads); /* many threads also share a head's blocks */
     for (int item = thread; item < heads * parts; item = claim(&op->work, threads))
-        attend_head(op, &batch->segments[item % heads / op->heads], item % op->heads, item / heads, parts);
+        attend_head(op, &batch->segments[item % heads / op->heads], item % op->heads, item / heads, parts, attend, prepared);
     leave(&op->work, threads);
 }
+
+OPERATION(attention) { attend_heads(arguments, thread, threads, attend_in_strips, NULL); }

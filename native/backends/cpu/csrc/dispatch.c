@@ -35,10 +35,10 @@ static bool has_vnni(void) { return has_avx512() && __builtin_cpu_supports("avx5
 
 static bool has_amx(void) {
 #ifdef __linux__
-    enum { TILE_AND_INT8 = 3 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    enum { TILES = 1 << 22 | 3 << 24 /* with bfloat16 and int8 */, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
     unsigned a, b, c, d;
     /* Linux kills a process that touches the tiles without asking first. */
-    return has_vnni() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & TILE_AND_INT8) == TILE_AND_INT8 &&
+    return has_vnni() && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & TILES) == TILES &&
            syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 #else
     return false;

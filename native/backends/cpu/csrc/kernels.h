@@ -205,6 +205,7 @@ typedef struct {
     ef_operation best;                            /* ef_rows, to (index, log-sum-exp, probability) */
     ef_operation linear, sparse_linear;           /* ef_linear */
     ef_operation float_linear, attention, depthwise;
+    ef_operation rough_attention;                 /* ef_attention, in bfloat16; NULL where that is no faster */
     ef_operation relative_attention, halve;
     ef_operation lstm_recall, lstm_cell;          /* ef_lstm: the last output; the next, from its gates */
     ef_operation block_quantise, block_linear, cached_attention, angles, unfold;

@@ -14,6 +14,12 @@ typedef struct {
     int pace, credit; /* in eighths of a line; the pace is per quarter of a chunk */
 } prefetcher;
 
+/* Rows of sums that still lack their epilogue. */
+typedef struct {
+    const int32_t *sums;
+    int row, rows, column;
+} unfinished;
+
 INLINE int run_count(void) {
 #ifdef __x86_64__
     if (__builtin_cpu_is("amd")) return 1;
@@ -34,7 +40,11 @@ INLINE const uint8_t *input_at(const ef_linear *op, int row) { return op->input 
 INLINE const int8_t *panel_at(const ef_linear *op, int column) { return op->weights + (size_t)column * op->inputs; }
 
 /* Sums up to TILE_ROWS rows against up to TILE_PANELS panels, as [panel][row][column]. */
+#ifdef FINISHES_MEANWHILE /* for a multiplier that leaves the vector units free. It finishes `last` before it writes its own sums. */
+INLINE void multiply_and_finish(const ef_linear *op, int row, int rows, int column, int32_t *sums, prefetcher *ahead, unfinished last);
+#else
 INLINE void multiply_tile(const ef_linear *op, int row, int rows, int column, int32_t *sums, prefetcher *ahead);
+#endif
 INLINE void begin_tiles(void);
 INLINE void end_tiles(void);
 
@@ -100,6 +110,7 @@ OPERATION(linear) {
     const size_t strip_bytes = (size_t)TILE_COLUMNS * op->inputs, run_bytes = strip_bytes / run_count();
     _Alignas(64) int32_t sums[TILE_PANELS][TILE_ROWS * PANEL];
     item_run run = {thread * first_run(items, threads), (thread + 1) * first_run(items, threads), items, threads};
+    unfinished last = {0};
     begin_tiles();
     for (int item = run.item, next; item < items; item = next) {
         next = next_item(&run, &shared->work);
@@ -110,11 +121,17 @@ OPERATION(linear) {
             __builtin_prefetch(op->columns + part * op->outputs + column + i);
         for (int row = first; row < end; row += TILE_ROWS) {
             const int count = lesser(TILE_ROWS, end - row);
+#ifdef FINISHES_MEANWHILE
+            multiply_and_finish(op, row, count, column, *sums, &ahead, last);
+            last = (unfinished){*sums, row, count, column};
+#else
             multiply_tile(op, row, count, column, *sums, &ahead);
             for (int panel = 0; panel < TILE_PANELS && column + panel * PANEL < op->outputs; panel++)
                 finish_panel(op, sums[panel], row, count, column + panel * PANEL);
+#endif
         }
     }
+    if (last.rows) finish_panel(op, last.sums, last.row, last.rows, last.column);
     end_tiles();
     leave(&shared->work, threads);
 }

@@ -51,14 +51,17 @@ INLINE void row_range(const float *x, int width, float *low, float *high) {
     *high = lane_max(maximum(maximum(highs[0], highs[1]), maximum(highs[2], highs[3])));
 }
 
-/* Asymmetric, which gains a bit on the lopsided outputs of SiLU and softmax. */
-INLINE void quantise_row(const float *x, int width, float factor, uint8_t *rows, int row) {
+/* Asymmetric, which gains a bit on the lopsided outputs of SiLU and softmax.
+ * It also fetches the `coming` row, half of which another core wrote. */
+INLINE void quantise_row(const float *x, int width, float factor, uint8_t *rows, int row, const float *coming) {
     float low, high;
     row_range(x, width, &low, &high);
     float step = (high - low) / 255, inverse = step > 1e-30f ? 1 / step : 0;
     uint8_t *to = rows + row_start(row, width);
-    for (int i = 0; i < width; i += CHUNK, to += GROUP * CHUNK) UNROLL for (int j = 0; j < CHUNK; j += LANES)
+    for (int i = 0; i < width; i += CHUNK, to += GROUP * CHUNK) UNROLL for (int j = 0; j < CHUNK; j += LANES) {
+        if (j % 16 == 0) __builtin_prefetch(coming + i + j, 0, 2);
         store_bytes(to + j, __builtin_convertvector((load(x + i + j) - low) * inverse + 0.5f, ints) - BYTE_OFFSET);
+    }
     float *scale = (float *)(rows + row_scale(row, width));
     scale[0] = step * factor;
     scale[1] = (low + step * BYTE_OFFSET) * factor;
@@ -111,7 +114,8 @@ INLINE const float *prepared_row(const ef_rows *op, int row, float *y) {
 OPERATION(quantise) {
     const ef_rows *op = arguments;
     _Alignas(64) float normalised[EF_MAX_WIDTH];
-    FOR_MY_ROWS(row, &op->work) quantise_row(prepared_row(op, row, normalised), op->width, 1, op->output, row);
+    FOR_MY_ROWS(row, &op->work)
+        quantise_row(prepared_row(op, row, normalised), op->width, 1, op->output, row, op->input + (size_t)(row + 1) * op->width);
 }
 
 OPERATION(softmax) {
@@ -128,7 +132,7 @@ OPERATION(softmax_quantise) {
     _Alignas(64) float powers[EF_MAX_WIDTH];
     FOR_MY_ROWS(row, &op->work) {
         float high, sum = exponentiate_row(op->input + (size_t)row * op->width, op->width, powers, &high);
-        quantise_row(powers, op->width, 1 / sum, op->output, row);
+        quantise_row(powers, op->width, 1 / sum, op->output, row, op->input + (size_t)(row + 1) * op->width);
     }
 }
 
@@ -142,6 +146,12 @@ INLINE float highest_besides(const float *x, int width, int besides) {
     return lane_max(most);
 }
 
+INLINE int holds(const float *chunk, float value) {
+    int found = 0;
+    for (int i = 0; i < CHUNK; i++) found |= chunk[i] == value;
+    return found;
+}
+
 OPERATION(best) {
     const ef_rows *op = arguments;
     FOR_MY_ROWS(row, &op->work) {
@@ -153,6 +163,7 @@ OPERATION(best) {
         const float sum = lane_sum(sums);
         const float winner = op->besides >= 0 && x[op->besides] == high ? highest_besides(x, op->width, op->besides) : high;
         int index = 0;
+        while (index < op->width - CHUNK && !holds(x + index, winner)) index += CHUNK;
         while (index < op->width - 1 && (x[index] != winner || index == op->besides)) index++;
         y[0] = index;
         y[1] = high + __builtin_logf(sum);
