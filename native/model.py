@@ -112,7 +112,7 @@ class Facts:
     token_lag: int = 0  # samples from a sound to the frame of its token
     padding: int = 0  # samples of silence that a turn needs on each side
     usual_step: float = 0.16  # seconds from one live step to the next, unless the stream chooses
-    open_frames: int = 0  # frames that a live step encodes again, on average over the layers
+    open_frames: int = 0  # frames that a live step encodes again on a full machine, on average over the layers
     offers: Mapping[str, Collection[object]] = field(default_factory=dict)  # the values of each of the Choices it has
     languages: tuple[str, ...] = ("en",)  # that it writes, as ISO 639 codes
     gives_rivals: bool = False  # so it can take hotwords

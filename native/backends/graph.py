@@ -138,6 +138,9 @@ class Runtime:
         """
         raise NotImplementedError
 
+    def use_threads(self, threads: int) -> None:
+        """For the next runs of our CPU kernels."""
+
     def twin(self, part: type[T]) -> type[T]:
         """The class to use for a part of a model that some back end runs in its own way."""
         return part

@@ -134,7 +134,16 @@ def block_attention(graph: Graph, qkv: Tensor, name: str, *, heads: int, context
     shape = (heads * depth, qkv.rate)
     # Beside int8 products, the rounding of bfloat16 counts for nothing.
     rough = f"{name}.qkv.columns" in graph.runtime.weights and graph.runtime.kernels.operations.rough_attention
-    return kernel(graph, "rough_attention" if rough else "attention", "ef_attention", shape, qkv.rate, input=qkv, positions=positions, **fields)
+    return kernel(
+        graph,
+        "rough_attention" if rough else "attention",
+        "ef_attention",
+        shape,
+        qkv.rate,
+        input=qkv,
+        positions=positions,
+        **fields,
+    )
 
 
 @layer

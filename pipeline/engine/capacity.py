@@ -11,7 +11,6 @@ RATE = SAMPLE_RATE / FRAME  # frames a second
 PARTIAL_GAP = 0.8  # seconds in which every stream gets a step, even with a final in between; some steps change nothing
 TYPICAL_TURN = 10.0  # seconds
 SHORTEST_ROUND = 0.2
-LOADED_TAIL = 0.9  # of the open frames, for the long steps of a full server repeat fewer
 STREAM_OVERHEAD = 0.008  # of a core, for a stream's socket and stages under load, until it is measured
 CROWD_OVERHEAD = 0.004  # where a GPU's measurement starts, since a crowd's audio is gathered
 MEMORY = 5.0  # seconds of work, after which a measurement counts for 1/e
@@ -97,7 +96,7 @@ class CapacityMeter:
         # Each second of speech is encoded live. Other models also repeat a tail, or the turn so far, and make a final.
         frames_a_second = RATE
         if not model.incremental:
-            tail = min(model.open_frames * model.frame_samples / FRAME * LOADED_TAIL, TYPICAL_TURN / 2 * RATE)
+            tail = min(model.open_frames * model.frame_samples / FRAME, TYPICAL_TURN / 2 * RATE)
             frames_a_second += RATE + tail / max(SHORTEST_ROUND, PARTIAL_GAP - TYPICAL_TURN * RATE * cost)
         light_use = min(LIGHT_USE, int(0.5 / (RATE * cost)))
         return max(light_use, round(1 / (frames_a_second * cost + self._overhead)))

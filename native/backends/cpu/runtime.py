@@ -112,6 +112,9 @@ class CpuRuntime(Runtime):
             raise ModelError(f"ggml could not run the model (status {status})")
         return outputs
 
+    def use_threads(self, threads: int) -> None:
+        kernels.lib.ef_use_threads(self._team, threads)
+
     def task(self, operation: str, arguments: Any) -> Any:
         function = getattr(self.kernels.operations, operation)
         return kernels.ffi.new("ef_task *", (self._team, function, arguments, self._seconds[operation]))

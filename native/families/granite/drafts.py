@@ -12,6 +12,7 @@ from earful.native.text.vocabulary import Vocabulary
 FAINT, SURE = 0.25, 0.9  # between these chances, a token is in doubt, whether or not it beats the blank
 LONGEST_LAG = 28  # frames. The upper half also finds words of which the draft has no trace.
 LOADED_LAG = 20  # frames for which a doubt waits on a full machine
+CHECKED_SHARE = 0.3  # of the steps there
 
 
 class Checked(NamedTuple):

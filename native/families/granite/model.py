@@ -1,6 +1,7 @@
 """Runs Granite over whole turns, and live with cached state and an open tail."""
 
 import math
+import time
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from earful.native.arrays import Floats, Scratch
+from earful.native.backends.cpu.threads import Thrift
 from earful.native.backends.graph import Runtime, Segment, Slot
 from earful.native.backends.retry import undone_if_full
 from earful.native.families.granite import encoder
 from earful.native.families.granite.config import Config
-from earful.native.families.granite.drafts import NOT_YET, Checked
+from earful.native.families.granite.drafts import CHECKED_SHARE, NOT_YET, Checked
 from earful.native.families.granite.features import mel_settings, write_input
 from earful.native.families.granite.tiers import Progress, tiers
 from earful.native.families.rivals import rivals
@@ -66,6 +68,8 @@ class Granite(Model):
         self._mels_per_frame = 2 * config.encoder.rate(0)
         self.tiers = tiers(config.encoder, through_host=runtime.remote and not runtime.resident)
         self.drafts = self.tiers[-1].blocks.start == config.encoder.lower_half
+        repeated = [float(tier.tail_under(1) * len(tier.blocks)) for tier in self.tiers]
+        repeated[-1] *= CHECKED_SHARE if self.drafts else 1
         super().__init__(
             mel=mel_settings(config),
             vocabulary=Vocabulary(tokenizer, config.blank),
@@ -73,11 +77,11 @@ class Granite(Model):
             token_lag=640,
             padding=5120,
             usual_step=Model.usual_step if runtime.remote else CPU_STEP,
-            open_frames=sum(tier.tail * len(tier.blocks) for tier in self.tiers) // config.encoder.num_hidden_layers,
+            open_frames=math.ceil(sum(repeated) / config.encoder.num_hidden_layers),
             languages=GRANITE_LANGUAGES,
             gives_rivals=True,
         )
-        self._input = Scratch()
+        self._input, self._thrift = Scratch(), Thrift(runtime.threads)
         self._pool = runtime.pool(self.state_floats(), narrow=True)
 
     def state_floats(self) -> int:
@@ -93,16 +97,20 @@ class Granite(Model):
     def encode(self, steps: Sequence[Step]) -> Sliced[list[CtcFrames]]:
         results: dict[int, CtcFrames] = {}
         drafts = self.drafts and any(step.state for step in steps)
+        alone = drafts and len(steps) == 1 and not steps[0].load
+        threads, start = self._thrift.threads if alone else None, time.perf_counter()
         with undone_if_full(step.state for step in steps):
             rows, segments = self.prepare(steps)
             for level, tier in enumerate(self.tiers[:-1], 1):
                 drafting = drafts and level == len(self.tiers) - 1
-                outputs = yield from self.forward(rows, segments, tier.blocks, drafting)
+                outputs = yield from self.forward(rows, segments, tier.blocks, drafting, threads)
                 if drafting:
                     results = self._good_enough(steps, self._frames(steps, segments, outputs))
                 rows, segments = self._climb(level, steps, segments, outputs[0], results.keys())
+            if alone:
+                self._thrift.note(time.perf_counter() - start)
             if rest := {index: step for index, step in enumerate(steps) if index not in results}:
-                outputs = yield from self.forward(rows, segments, self.tiers[-1].blocks)
+                outputs = yield from self.forward(rows, segments, self.tiers[-1].blocks, threads=threads)
                 results |= zip(rest, self._frames(list(rest.values()), segments, outputs), strict=True)
         return [results[index] for index in range(len(steps))]
 
@@ -172,7 +180,7 @@ class Granite(Model):
         return np.concatenate(parts), segments
 
     def forward(
-        self, rows: Floats, segments: Sequence[Segment], blocks: range, drafts: bool = False
+        self, rows: Floats, segments: Sequence[Segment], blocks: range, drafts: bool = False, threads: int | None = None
     ) -> Sliced[Sequence[Floats]]:
         """What encoder.build outputs, valid until the runtime's next run."""
         frames = sum(segment.frames for segment in segments)
@@ -186,6 +194,7 @@ class Granite(Model):
             build = partial(
                 encoder.build, config=self.config.encoder, blocks=some, blank=self.config.blank, drafts=reads
             )
+            self.runtime.use_threads(threads or self.runtime.threads)
             outputs = self.runtime.run((some, reads), build, segments, rows)
             if some.stop < blocks.stop:
                 rows = outputs[0].copy()

@@ -44,6 +44,12 @@ static void check_team(void) {
             return;
         }
     }
+    for (int threads = 1; threads <= 4; threads++) {
+        int shares[3] = {0}, used = threads < 3 ? threads : 3;
+        ef_use_threads(team, threads);
+        run(count_share, shares);
+        for (int thread = 0; thread < 3; thread++) failures += shares[thread] != (thread < used ? used : 0);
+    }
 }
 
 static void check_linear(const ef_kernels *kernels, int limit, int rows, int inputs, int outputs, int activation) {

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import earful
-from earful.native.backends.cpu.threads import default_threads, thread_count
+from earful.native.backends.cpu.threads import Thrift, default_threads, thread_count
 
 
 @pytest.mark.parametrize(
@@ -35,3 +35,12 @@ def test_threads_follow_the_quota(tmp_path, monkeypatch, membership, files, thre
 def test_absurd_threads_are_refused(threads):
     with pytest.raises(earful.OptionError, match="threads must be"):
         thread_count(threads)
+
+
+@pytest.mark.parametrize(("on_one", "settles_on"), [(0.016, 1), (0.05, 2), (0.1, 4), (0.5, 8)])
+def test_thrift_settles_on_the_fewest_threads_that_are_prompt_and_takes_more_when_they_slow(on_one, settles_on):
+    thrift = Thrift(8)
+    for work, expected in ((on_one, settles_on), (1, 8)):
+        for _ in range(5):
+            thrift.note(work / thrift.threads)
+        assert thrift.threads == expected

@@ -219,6 +219,8 @@ enum { EF_MAX_WIDTH = 16384, EF_MAX_FLOAT_INPUTS = 1024, EF_MAX_FFT = 512 };
 const ef_kernels *ef_find_kernels(const char *name);
 /* The caller of ef_run_task counts as one of the threads. If the system refuses some, the team is smaller. */
 ef_team *ef_new_team(int threads);
+/* How many of them share the next tasks. At least one. */
+void ef_use_threads(ef_team *team, int threads);
 void ef_free_team(ef_team *team);
 /* A ggml custom operation over an ef_task. */
 void ef_run_task(void *tensor, int thread, int threads, void *task);

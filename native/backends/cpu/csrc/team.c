@@ -15,21 +15,23 @@ static const double SPIN_SECONDS = 150e-6;
 enum { DONE, OFFERED, TAKEN, STACK_BYTES = 2 << 20 };
 
 typedef struct {
-    _Alignas(128) atomic_int state;
-    const ef_task *task; /* NULL dismisses the helper */
-    ef_team *team;
-    pthread_t thread;
-} share;
-
-typedef struct {
     atomic_int sleepers;
     pthread_mutex_t lock;
     pthread_cond_t changed;
 } bell;
+#define SILENT_BELL (bell){0, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER}
+
+typedef struct {
+    _Alignas(128) atomic_int state;
+    const ef_task *task; /* NULL dismisses the helper */
+    ef_team *team;
+    pthread_t thread;
+    bell offered; /* its own, so that a helper with no share sleeps on */
+} share;
 
 struct ef_team {
-    int threads;
-    bell offered, done;
+    int members, threads; /* the latter share each task */
+    bell done;
     share shares[]; /* the first is the caller's */
 };
 
@@ -79,7 +81,7 @@ static void run(share *own) {
 
 static void *help(void *argument) {
     for (share *own = argument;;) {
-        wait_for(own, OFFERED, &own->team->offered);
+        wait_for(own, OFFERED, &own->offered);
         if (!take(own)) continue;
         if (!own->task) return NULL;
         run(own);
@@ -93,7 +95,7 @@ static void offer(ef_team *team, const ef_task *task) {
         atomic_store_explicit(&other->state, OFFERED, memory_order_release);
     }
     atomic_thread_fence(memory_order_seq_cst); /* a helper either sees its share, or is seen to sleep */
-    ring(&team->offered);
+    for (share *other = team->shares + 1; other < team->shares + team->threads; other++) ring(&other->offered);
 }
 
 void ef_run_task(void *tensor __attribute__((unused)), int thread, int threads __attribute__((unused)), void *argument) {
@@ -114,20 +116,24 @@ void ef_run_task(void *tensor __attribute__((unused)), int thread, int threads _
 ef_team *ef_new_team(int threads) {
     ef_team *team = aligned_alloc(_Alignof(ef_team), sizeof(ef_team) + threads * sizeof(share));
     if (!team) return NULL;
-    team->offered = team->done = (bell){0, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+    team->done = SILENT_BELL;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     for (team->threads = 1; team->threads < threads; team->threads++) {
         share *own = team->shares + team->threads;
-        *own = (share){.state = DONE, .team = team};
+        *own = (share){.state = DONE, .team = team, .offered = SILENT_BELL};
         if (pthread_create(&own->thread, &attributes, help, own)) break;
     }
     pthread_attr_destroy(&attributes);
+    team->members = team->threads;
     return team;
 }
 
+void ef_use_threads(ef_team *team, int threads) { team->threads = threads < team->members ? threads : team->members; }
+
 void ef_free_team(ef_team *team) {
+    team->threads = team->members;
     offer(team, NULL);
     for (int thread = 1; thread < team->threads; thread++) pthread_join(team->shares[thread].thread, NULL);
     free(team);
