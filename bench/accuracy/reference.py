@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bench.support.audio import pieces
 from bench.support.corpus import CONVERSATION_SETS, SENTENCE_SETS, Clip, clips
 from bench.support.scoring import WORD_TIMES, Times, reference_file, saved
 from bench.support.torch_reference import load_reference, torch, transformers
@@ -22,17 +23,6 @@ from earful.native.store.listings import MODELS
 
 ALIGNER = "facebook/wav2vec2-base-960h"
 ALIGNER_FRAME = 0.02
-SHORTEST, LONGEST, MOMENT = 20 * 16_000, 30 * 16_000, 3200
-
-
-def pieces(audio: Floats) -> Iterator[Floats]:
-    """Cuts a recording that is too long for one pass, each time at its quietest moment."""
-    while len(audio) > LONGEST + MOMENT:
-        levels = np.square(audio[SHORTEST:LONGEST]).reshape(-1, MOMENT).sum(axis=1)
-        cut = SHORTEST + int(levels.argmin()) * MOMENT + MOMENT // 2
-        yield audio[:cut]
-        audio = audio[cut:]
-    yield audio
 
 
 def transcripts(name: str, some: list[Clip]) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,6 @@
 """Earful beside other recognisers: the same clips, the same two cores, one run. See docs/benchmarks.md for the set-up.
 
-Usage: python -m bench.speed.peers [--files N] [--live N] [SYSTEM...]
+Usage: python -m bench.speed.peers [--files N] [--live N] [--interviews N] [SYSTEM...]
 Writes build/peers/results.json as it goes, then prints the table and draws build/peers/peers.svg.
 """
 
@@ -19,6 +19,7 @@ from typing import Any
 
 import msgspec
 
+from bench.support.audio import pieces
 from bench.support.corpus import Clip, clips, cpu_name, word_error_rate
 from bench.support.peers.report import NEVER, RESULTS, Result, Run, report
 from bench.support.peers.score import TAIL, error_rate, final_delays, first_showings, word_times, write_script
@@ -26,7 +27,7 @@ from bench.support.peers.systems import SYSTEMS
 from bench.support.peers.weights import FOLDER, weights
 
 SEED = 0
-CROWDS = (2, 4, 8, 16)
+CROWDS = (2, 4, 8, 16, 32)
 LONG = 11  # seconds; longer sentences would leave a short live stream with too few turns
 SHORT = 4.5  # seconds; a crowd's speakers each say two such sentences
 PATIENCE = 120  # seconds for any one answer, and 30 more for each sentence
@@ -37,14 +38,18 @@ class Sample:
     files: list[Clip]
     live: list[Clip]
     short: list[Clip]
+    interviews: list[Clip]
 
 
-def choose(files: int, live: int) -> Sample:
+def choose(files: int, live: int, interviews: int) -> Sample:
     """A larger count keeps the clips of a smaller one."""
     read, times = clips("read"), word_times()
     random.Random(SEED).shuffle(read)
     aligned = [clip for clip in read if clip.path in times and clip.seconds <= LONG]
-    return Sample(read[:files], aligned[:live], [clip for clip in aligned if times[clip.path][-1][2] <= SHORT])
+    short = [clip for clip in aligned if times[clip.path][-1][2] <= SHORT]
+    return Sample(
+        read[:files], aligned[:live], short, sorted(clips("osce"), key=lambda clip: clip.seconds)[:interviews]
+    )
 
 
 def measure(result: Result, paths: list[str], sample: Sample, threads: int, crowds: list[int]) -> None:
@@ -65,6 +70,11 @@ def measure(result: Result, paths: list[str], sample: Sample, threads: int, crow
         result.crowds[count] = min(statistics.median(delays), NEVER)
         return result.crowds[count] <= TAIL
 
+    def hear_interview(clip: Clip) -> tuple[float, str]:
+        parts = [None] if SYSTEMS[result.name].finds_turns else pieces(clip.audio())
+        seconds, texts, _ = ask("files", [(clip.file, samples) for samples in parts])
+        return seconds, " ".join(texts)
+
     command = [sys.executable, "-m", "bench.support.peers.worker", str(theirs.fileno())]
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "HF_HUB_OFFLINE": "1"}
     environment["PYTHONPATH"] = str(Path(__file__).parents[2])
@@ -76,6 +86,7 @@ def measure(result: Result, paths: list[str], sample: Sample, threads: int, crow
         does_files, does_live = ask(result.name, paths, threads, sample.short[0].file)
         result.start = time.perf_counter() - start
         if does_files and sample.files:
+            ask("files", [(sample.short[0].file, sample.short[0].audio())])  # to warm up
             seconds, result.texts, result.memory = ask("files", [(clip.file, clip.audio()) for clip in sample.files])
             result.file_errors = word_error_rate(sample.files, result.texts)
             result.speed = sum(clip.seconds for clip in sample.files) / seconds
@@ -88,12 +99,15 @@ def measure(result: Result, paths: list[str], sample: Sample, threads: int, crow
             result.finals = [min(delay, NEVER) for delay in final_delays(script, shown)]
             result.streams = int(statistics.median(result.finals) <= TAIL)
             if not SYSTEMS[result.name].takes_crowds:
-                result.streams *= int(threads / result.cores)
-                return
+                result.streams, crowds = result.streams * int(threads / result.cores), []
             for count in crowds:
                 if not (result.streams and is_carried(count)):
                     break
                 result.streams = count
+        if does_files and sample.interviews:
+            times, texts = zip(*map(hear_interview, sample.interviews), strict=True)
+            result.interview_errors = word_error_rate(sample.interviews, list(texts))
+            result.interview_speed = sum(clip.seconds for clip in sample.interviews) / sum(times)
     finally:
         worker.kill()  # some peers have threads that never end
         worker.wait()
@@ -102,8 +116,9 @@ def measure(result: Result, paths: list[str], sample: Sample, threads: int, crow
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("systems", nargs="*", default=list(SYSTEMS), help=", ".join(SYSTEMS))
-    parser.add_argument("--files", type=int, default=40, help="clips to transcribe as files")
+    parser.add_argument("--files", type=int, default=60, help="clips to transcribe as files")
     parser.add_argument("--live", type=int, default=12, help="clips to speak as one live stream")
+    parser.add_argument("--interviews", type=int, default=1, help="to transcribe as files, the shortest first")
     parser.add_argument("--crowds", type=int, nargs="*", default=CROWDS, help="counts of streams to try, rising")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--saved", action="store_true", help="run nothing: report the last run again")
@@ -112,8 +127,8 @@ def main() -> None:
         return report(msgspec.json.decode(RESULTS.read_bytes(), type=Run), FOLDER / "peers.svg")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     FOLDER.mkdir(parents=True, exist_ok=True)
-    sample = choose(arguments.files, arguments.live)
-    run = Run(cpu_name(), arguments.threads, sample.files, sample.live)
+    sample = choose(arguments.files, arguments.live, arguments.interviews)
+    run = Run(cpu_name(), arguments.threads, sample.files, sample.live, sample.interviews)
     for name in arguments.systems:
         system, result, start = SYSTEMS[name], Result(name), time.perf_counter()
         run.results.append(result)
@@ -121,7 +136,7 @@ def main() -> None:
             result.version = importlib.metadata.version(system.package)
             paths = list(map(weights, system.weights))
             # A first start converts weights and fills caches, so only the second counts.
-            measure(Result(name), paths, Sample([], [], sample.short), arguments.threads, [])
+            measure(Result(name), paths, Sample([], [], sample.short, []), arguments.threads, [])
             measure(result, paths, sample, arguments.threads, arguments.crowds)
         except EOFError:
             result.failure = f"stopped; see {FOLDER / name}.log"

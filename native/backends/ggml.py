@@ -4,7 +4,7 @@ from typing import Any
 
 import cffi
 
-from earful.native.backends.ggml_files import INSTRUCTIONS, REINSTALL, absent_instructions, find
+from earful.native.backends.ggml_files import INSTRUCTIONS, REINSTALL, absent_instructions, back_to_cpu, find
 from earful.native.errors import ModelError
 
 LIBRARY_VERSION = "0.15.3"  # of the ggml whose ABI this declares
@@ -120,7 +120,7 @@ def _open() -> Any:
     except OSError as error:
         raise ModelError(
             f"ggml does not load ({str(error).split('.  ')[0]}): if it was built for a GPU, install that GPU's driver,"
-            f" or go back to the CPU: {REINSTALL}"
+            f" or go back to the CPU: {back_to_cpu()}"
         ) from error
 
 

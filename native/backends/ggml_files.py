@@ -39,6 +39,11 @@ def find() -> Path:
     return folder / LIBRARY
 
 
+def back_to_cpu() -> str:
+    """The command that undoes the installation of a GPU build."""
+    return "pip uninstall ggml-python" if _bundled() else REINSTALL
+
+
 def _installed() -> Path | None:
     # Importing the package would spend 0.1 s on ctypes bindings that we do not use.
     spec = importlib.util.find_spec("ggml")

@@ -15,8 +15,8 @@ from bench.support.peers.worker import Shown
 RESULTS = FOLDER / "results.json"
 NEVER = 1e3  # the delay of a lost sentence, as JSON has no infinity
 HEADINGS = (
-    "Program|Model|File errors, %|File speed|Live errors, %|Shown, s|Settled, s|Final, s|Cores busy|Streams|Memory, MB|"
-    "Start, s"
+    "Program|Model|File errors, %|File speed|Interview errors, %|Interview speed|Live errors, %|Shown, s|Settled, s|"
+    "Final, s|Cores busy|Streams|Memory, MB|Start, s"
 )
 
 
@@ -28,6 +28,8 @@ class Result(msgspec.Struct):
     memory: float | None = None
     speed: float | None = None
     file_errors: float | None = None
+    interview_speed: float | None = None
+    interview_errors: float | None = None
     live_errors: float | None = None
     cores: float | None = None
     streams: int | None = None
@@ -44,6 +46,7 @@ class Run(msgspec.Struct):
     threads: int
     files: list[Clip]
     live: list[Clip]
+    interviews: list[Clip]
     results: list[Result] = []
 
     def save(self, path: Path) -> None:
@@ -66,7 +69,10 @@ def _row(result: Result) -> list[str]:
     return [
         f"{system.program} {result.version}",
         system.model,
-        *map(_number, (result.file_errors, result.speed, result.live_errors)),
+        *map(
+            _number,
+            (result.file_errors, result.speed, result.interview_errors, result.interview_speed, result.live_errors),
+        ),
         _delays(result.shown, 95),
         _delays(result.settled, 95),
         _delays(result.finals, 100),
@@ -108,7 +114,8 @@ def plot(run: Run, path: Path) -> None:
 
 
 def report(run: Run, path: Path) -> None:
-    print(f"{run.cpu}, {run.threads} threads. Files: {_size(run.files)}. Live: {_size(run.live)}.\n")
+    print(f"{run.cpu}, {run.threads} threads. Files: {_size(run.files)}. Live: {_size(run.live)}.")
+    print(f"Interviews: {_size(run.interviews)}.\n")
     headings = HEADINGS.split("|")
     for row in (headings, ["---"] * len(headings), *(_row(result) for result in run.results if result.start)):
         print(f"| {' | '.join(row)} |")

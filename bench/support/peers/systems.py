@@ -237,13 +237,14 @@ class System:
     load: Callable[[Setup], Awaitable[Loaded]]
     weights: tuple[str, ...] = ()
     takes_crowds: bool = True
+    finds_turns: bool = False  # in a long file, which is otherwise cut for it
 
 
 SYSTEMS = {
-    "earful": System("Earful", "Granite", "earful", earful, ("granite",)),
+    "earful": System("Earful", "Granite", "earful", earful, ("granite",), finds_turns=True),
     "transcribe-cpp": System("transcribe-cpp", "Granite", "transcribe-cpp", transcribe_cpp, ("granite.gguf",)),
     "transformers": System("transformers", "Granite", "transformers", transformers, ("granite-hub",)),
-    "earful-whisper": System("Earful", "base.en", "earful", earful, ("base.en",)),
+    "earful-whisper": System("Earful", "base.en", "earful", earful, ("base.en",), finds_turns=True),
     "faster-whisper": System("faster-whisper", "base.en", "faster-whisper", faster_whisper, ("base.en-ct2",)),
     "whisper.cpp": System("whisper.cpp in pywhispercpp", "base.en", "pywhispercpp", whisper_cpp, ("base.en.bin",)),
     "whisperlivekit": System("WhisperLiveKit", "base.en", "whisperlivekit", whisperlivekit, ("base.en-ct2", "base.en")),

@@ -18,7 +18,6 @@ Shown = tuple[float, str, str, str]  # when, then final, settled and tentative t
 
 async def files(loaded: Loaded, clips: list[tuple[Path, Any]]) -> tuple[float, list[str]]:
     assert loaded.transcribe
-    await loaded.transcribe(*min(clips, key=lambda clip: len(clip[1])))
     start = time.perf_counter()
     texts = [await loaded.transcribe(*clip) for clip in clips]
     return time.perf_counter() - start, texts

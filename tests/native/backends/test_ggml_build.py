@@ -10,6 +10,7 @@ import pytest
 
 from earful.native import bundle
 from earful.native.backends import ggml, ggml_files
+from earful.native.errors import ModelError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -65,3 +66,13 @@ def test_a_wheel_uses_its_best_build_unless_one_for_a_gpu_is_installed(
     monkeypatch.setattr(ggml_files, "BUNDLED", tmp_path)
     monkeypatch.setattr(ggml_files, "_installed", lambda: tmp_path / "lib" if installed else None)
     assert ggml_files.find() == tmp_path / chosen / "libggml.so"
+
+
+@pytest.mark.parametrize(("in_wheel", "advice"), [(True, "pip uninstall ggml-python"), (False, "--force-reinstall")])
+def test_a_gpu_build_that_does_not_load_says_how_to_go_back(in_wheel, advice, tmp_path, monkeypatch):
+    if in_wheel:
+        (tmp_path / "cpu").mkdir()
+    monkeypatch.setattr(ggml_files, "BUNDLED", tmp_path)
+    monkeypatch.setattr(ggml, "PATH", str(tmp_path / "libggml.so"))
+    with pytest.raises(ModelError, match=advice):
+        ggml._open()
