@@ -17,8 +17,8 @@ PAIRED = 0.25  # of that cost, where the word before agrees too: a whole phrase 
 SKIP = 1.25  # a word is more often changed than dropped or added
 PUSHED = to_samples(0.8)
 STEADY = to_samples(0.3)  # of audio over which a word must not change...
-OLD = to_samples(1.2)  # ...unless it ended this long ago...
-SURE = 0.9  # ...or a calibrated model is this sure of it and of the next
+OLD = to_samples(1.2)  # ...unless it ended this long ago
+SURE = 0.9
 
 
 def spelling(word: TimedWord) -> str:
@@ -61,6 +61,13 @@ def words_after(sent: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[T
     return list(words[count:])
 
 
+def _wait(word: TimedWord, following: TimedWord) -> int:
+    """For a model whose confidence says how likely a word is to stay."""
+    if word.confidence < SURE:
+        return 2 * STEADY
+    return STEADY if following.confidence < SURE else 0
+
+
 class Settler:
     """One turn's settled words. `before` is the end of the previous turn, if speech ran on from it."""
 
@@ -87,7 +94,7 @@ class Settler:
             seen.append(self._seen[index] if same else (spelling(word), audio + STEADY * moved_up))
         count = 0
         for (word, following), (_, since) in zip(pairwise(fresh), seen, strict=False):
-            steady = 0 if calibrated and min(word.confidence, following.confidence) >= SURE else STEADY
+            steady = _wait(word, following) if calibrated else STEADY
             if word.start >= limit or (audio - since < steady and audio - word.end < OLD):
                 break
             count += 1

@@ -19,7 +19,8 @@ from earful.native.arrays import Floats
 from earful.native.model import SAMPLE_RATE
 
 SPOKEN_FRAMES = 0.35  # of Granite's, 12.5 a second
-SURE_SPREAD = 200  # with which Granite's live steps need the upper half about as often as on speech
+SURE_FRAMES = 0.8  # random tokens come in bursts, and with fewer the gaps would get passes of their own
+SURE_SPREAD = 500  # with which Granite's live steps need the upper half about as often as on speech
 TOKENS_A_CLIP = 32  # 8 s of speech
 WHISPER_CONTROLS = "endoftext startoftranscript en fr translate transcribe startoflm startofprev nospeech notimestamps"
 
@@ -75,7 +76,7 @@ def write_granite(folder: Path, small: bool, audio: Floats, spread: float = 3) -
         head.bias[0] = ((logits - logits.mean(0)) * scale).amax(1).quantile(1 - SPOKEN_FRAMES)
     for _ in range(2 * (spread == SURE_SPREAD)):  # a sure blank changes what is fed back
         logits = model(rows).logits.flatten(0, 1)
-        head.bias[0] = logits[:, 1:].amax(1).quantile(1 - SPOKEN_FRAMES)
+        head.bias[0] = logits[:, 1:].amax(1).quantile(1 - SURE_FRAMES)
     model.bfloat16().save_pretrained(folder)
 
     ids = {piece: index for index, piece in enumerate(["<unk>", *pieces(config.vocab_size - 1)])}

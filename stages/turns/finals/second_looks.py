@@ -16,6 +16,7 @@ CONFIRMED = 0.7
 SPELT_LETTER = to_samples(0.35)  # a word that takes longer than this for each letter was spelt out
 FEWEST_SPELT = 3
 RUN_TOGETHER, FEWEST_APART = 16, 4  # letters in one word, and the words that they must turn out to be
+DRAWN_OUT = to_samples(1.1)
 
 
 async def confirmed(words: list[TimedWord], glance: Glance) -> list[TimedWord]:
@@ -45,11 +46,11 @@ async def spelt_out(words: list[TimedWord], glance: Glance) -> list[TimedWord]:
 
 
 async def spaced(words: list[TimedWord], glance: Glance) -> list[TimedWord]:
-    """After a stretch of other voices, the model can write a sentence with no spaces."""
+    """After a stretch of other voices, the model can write a sentence with no spaces, or only the two ends of a phrase."""
     result: list[TimedWord] = []
     for index, word in enumerate(words):
         heard = []
-        if len(spelling(word)) >= RUN_TOGETHER and word.confidence < SURE:
+        if (len(spelling(word)) >= RUN_TOGETHER or word.end - word.start >= DRAWN_OUT) and word.confidence < SURE:
             start = max([word.start - AROUND, *(each.end for each in result[-1:])])
             heard = await glance(start, min([word.end + AROUND, *(each.start for each in words[index + 1 :][:1])]))
         if len(heard) < FEWEST_APART or not convincing(heard):

@@ -67,3 +67,14 @@ async def test_a_sentence_with_no_spaces_is_read_again(written, alone, expected)
 
     found = await spaced([TimedWord(written, RATE, 3 * RATE, 0.3), TimedWord("order", 3 * RATE, 4 * RATE, 0.4)], glance)
     assert " ".join(word.text for word in found) == expected
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("seconds", "expected"), [(1.5, "years because of the floods"), (0.5, "yearsod")])
+async def test_a_doubtful_word_that_spans_a_phrase_is_read_again(seconds, expected):
+    async def glance(start, end):
+        texts = ["years", "because", "of", "the", "floods"]
+        return [TimedWord(text, start + 4000 * at, start + 4000 * (at + 1), 0.95) for at, text in enumerate(texts)]
+
+    found = await spaced([TimedWord("yearsod", RATE, round(RATE * (1 + seconds)), 0.3)], glance)
+    assert " ".join(word.text for word in found) == expected

@@ -49,3 +49,8 @@ def test_a_phrase_that_drifts_as_a_whole_is_neither_doubled_nor_lost(drift, coun
 def test_a_sure_word_before_a_sure_one_settles_at_first_sight(chances, calibrated, settled):
     words = [TimedWord(text, 2000 * at, 2000 * (at + 1), chances[at]) for at, text in enumerate(["a", "red", "car"])]
     assert Settler().update(words, 7000, calibrated=calibrated) == (words[:settled], words[settled:])
+
+
+def test_a_doubtful_word_must_stand_twice_as_long():
+    settler, words = Settler(), [TimedWord("a", 0, 2000, 0.7), TimedWord("car", 2000, 4000, 1)]
+    assert [len(settler.update(words, audio, calibrated=True)[0]) for audio in (5120, 10240, 15360)] == [0, 0, 1]
