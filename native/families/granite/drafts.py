@@ -23,7 +23,8 @@ class Checked(NamedTuple):
         return end - self.until >= (LONGEST_LAG if self.doubt is None else load * LOADED_LAG)
 
     def after(self, draft: CtcFrames, vocabulary: Vocabulary) -> "Checked":
-        return self if self.doubt is not None else Checked(self.until, first_doubt(draft, vocabulary))
+        doubt = first_doubt(draft, vocabulary) if self.doubt is None else None
+        return self if doubt is None else Checked(self.until, doubt)
 
 
 NOT_YET = Checked()
@@ -31,16 +32,17 @@ NOT_YET = Checked()
 
 def first_doubt(draft: CtcFrames, vocabulary: Vocabulary) -> int | None:
     """The last word is left out: it is often half spoken, and cannot settle yet."""
-    runs: list[tuple[int, int, float]] = []  # each token, its first frame and its best chance
-    for frame, (token, chance) in enumerate(zip(draft.spoken.tolist(), draft.chances.tolist(), strict=True)):
-        if chance > FAINT:
-            continues = runs and runs[-1][0] == token == draft.spoken[frame - 1]
-            runs.append((token, runs[-1][1], max(runs.pop()[2], chance)) if continues else (token, frame, chance))
-    doubt = None
-    for token, frame, chance in runs:
-        piece = vocabulary.piece(token)
-        if doubt is not None and piece.starts_word and token in draft.tokens[frame:]:
-            return draft.first + doubt
-        if doubt is None and piece.letters and chance < SURE:
-            doubt = frame
+    chances = draft.chances.tolist()
+    unsure = [frame for frame, chance in enumerate(chances) if FAINT < chance < SURE]
+    if not unsure:
+        return None
+    spoken, tokens = draft.spoken.tolist(), draft.tokens.tolist()
+    for frame in unsure:
+        token, end = spoken[frame], frame + 1
+        while end < len(spoken) and spoken[end] == token and chances[end] > FAINT:
+            end += 1
+        trails = frame and spoken[frame - 1] == token and chances[frame - 1] > FAINT  # its run has been judged
+        if not trails and max(chances[frame:end]) < SURE and vocabulary.piece(token).letters:
+            followed = any(vocabulary.piece(later).starts_word for later in tokens[end:])
+            return draft.first + frame if followed else None
     return None

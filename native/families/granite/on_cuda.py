@@ -71,9 +71,10 @@ class CudaGranite(Granite):
         results = ctc_frames(steps, top, fetched[0], fetched[1], lambda index, _: logits[index])
         for index, (step, plan) in enumerate(zip(steps, plans, strict=True)):
             if len(plan.segments) < len(tiers):
-                step.state.checked = step.state.checked.after(results[index], self.vocabulary)
-                results[index] = results[index]._replace(doubt=step.state.checked.doubt)
-        return [results[index] for index in np.argsort(order)]
+                checked = step.state.checked = step.state.checked.after(results[index], self.vocabulary)
+                if checked.doubt is not None:
+                    results[index] = results[index]._replace(doubt=checked.doubt)
+        return [results[index] for index in np.argsort(order).tolist()]
 
     def _plan_tiers(self, step: Step, tiers: Sequence[Tier]) -> _Plan:
         """Moves the step's state on."""
