@@ -8,6 +8,7 @@ import numpy as np
 
 from bench.support.audio import whole_mels
 from bench.support.corpus import clips
+from earful.native.families.granite.model import Granite
 from earful.native.model import SAMPLE_RATE, Model, Step, complete
 from earful.pipeline.cli.transcribe import CPU_FILES
 from earful.pipeline.files.feed import transcribe_file
@@ -33,9 +34,11 @@ async def time_files(service: Service, at_once: int = CPU_FILES) -> float:
 
 
 def live_steps(model: Model, seconds: float = 20) -> Iterator[float]:
-    """The seconds that each step of the default length takes, in one long turn, after its first 2 s."""
+    """The seconds that each step takes through every layer, on every thread, in one long turn after its first 2 s."""
+    if isinstance(model, Granite):
+        model.drafts = False
     audio = np.concatenate([clip.audio() for clip in FILES[:6]])[: round(seconds * SAMPLE_RATE)]
-    mels, size = whole_mels(model.mel, audio), round(model.usual_step * SAMPLE_RATE / model.mel.hop)
+    mels, size = whole_mels(model.mel, audio), round(Model.usual_step * SAMPLE_RATE / model.mel.hop)
     state = model.open_state()
     try:
         for at in range(0, len(mels), size):

@@ -1,4 +1,4 @@
-"""How many threads this process can really run, and how many are worth running."""
+"""How many threads this process can really run."""
 
 import os
 from collections.abc import Iterator
@@ -8,20 +8,6 @@ from earful.native.errors import OptionError
 
 MOST_BY_DEFAULT = 8
 MOST_THREADS = 256
-PROMPT_ENOUGH = 0.028  # seconds
-
-
-class Thrift:
-    """The fewest threads that keep a small, repeated job prompt. It waits on memory, so more mostly burn CPU time."""
-
-    def __init__(self, most: int) -> None:
-        self.threads = self._most = most
-
-    def note(self, seconds: float) -> None:
-        if seconds > PROMPT_ENOUGH:
-            self.threads = min(self._most, 2 * self.threads)
-        elif 2 * seconds < PROMPT_ENOUGH:
-            self.threads = (self.threads + 1) // 2
 
 
 def thread_count(asked: int | None) -> int:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from earful.native.arrays import Floats, Scratch
-from earful.native.backends.cpu.threads import Thrift
 from earful.native.backends.graph import Runtime, Segment, Slot
 from earful.native.backends.retry import undone_if_full
+from earful.native.backends.thrift import Thrift
 from earful.native.families.granite import encoder
 from earful.native.families.granite.config import Config
 from earful.native.families.granite.drafts import CHECKED_SHARE, NOT_YET, Checked

@@ -106,11 +106,8 @@ class CudaGranite(Granite):
             for level, tier in enumerate(tiers[:-1])
         ]
         upper = self._run(top, tiers[-1].blocks, whole)
-        keep = (
-            "keep",
-            partial(self._keep, level=top),
-            [plan.segments[-1]._replace(commit=0, chunk=0) for plan in drafts],
-        )
+        open_rows = [plan.segments[-1]._replace(commit=0, chunk=0) for plan in drafts]
+        keep: _Run = "keep", partial(self._keep, level=top), open_rows
         for run in (*runs[1:], upper, keep):  # once a tier has written its state, it is too late to find the card full
             if runs and run[2]:
                 self.runtime.reserve(*run)

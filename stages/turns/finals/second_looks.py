@@ -46,7 +46,7 @@ async def spelt_out(words: list[TimedWord], glance: Glance) -> list[TimedWord]:
 
 
 async def spaced(words: list[TimedWord], glance: Glance) -> list[TimedWord]:
-    """After a stretch of other voices, the model can write a sentence with no spaces, or only the two ends of a phrase."""
+    """After other voices, the model can write a sentence with no spaces, or only the two ends of a phrase."""
     result: list[TimedWord] = []
     for index, word in enumerate(words):
         heard = []

@@ -5,7 +5,8 @@ import os
 import pytest
 
 import earful
-from earful.native.backends.cpu.threads import Thrift, default_threads, thread_count
+from earful.native.backends.cpu.threads import default_threads, thread_count
+from earful.native.backends.thrift import Thrift
 
 
 @pytest.mark.parametrize(
