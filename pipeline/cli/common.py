@@ -12,7 +12,7 @@ from earful.stages.options import StreamOptions, parse_options
 
 STREAM_FLAGS: dict[str, dict[str, Any]] = {
     "silence_timeout": {"metavar": "SECONDS", "help": "silence that ends a turn"},
-    "step": {"metavar": "SECONDS", "help": "audio between partials (default: 0.32 for granite on a CPU, else 0.16)"},
+    "step": {"metavar": "SECONDS", "help": "audio between partials (default: 0.24 for granite on a CPU, else 0.16)"},
     "max_turn": {"metavar": "SECONDS", "help": "the longest turn"},
     "hotword": {"dest": "hotwords", "action": "append", "metavar": "PHRASE", "help": "a name to expect; repeatable"},
     "speakers": {"metavar": "auto|N", "help": "say who spoke each word; N is the number of speakers, if known"},

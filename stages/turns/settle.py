@@ -7,7 +7,6 @@ matched to what was sent by its words, with time only as a guide.
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
 
 from earful.stages.messages import TimedWord, to_samples
 
@@ -18,7 +17,7 @@ SKIP = 1.25  # a word is more often changed than dropped or added
 PUSHED = to_samples(0.8)
 STEADY = to_samples(0.3)  # of audio over which a word must not change...
 OLD = to_samples(1.2)  # ...unless it ended this long ago
-SURE = 0.9
+SURE, SURE_STEADY, DOUBTFUL_STEADY = 0.9, to_samples(0.2), to_samples(0.4)  # where confidences are calibrated
 
 
 def spelling(word: TimedWord) -> str:
@@ -61,13 +60,6 @@ def words_after(sent: Sequence[TimedWord], words: Sequence[TimedWord]) -> list[T
     return list(words[count:])
 
 
-def _wait(word: TimedWord, following: TimedWord) -> int:
-    """For a model whose confidence says how likely a word is to stay."""
-    if word.confidence < SURE:
-        return 2 * STEADY
-    return STEADY if following.confidence < SURE else 0
-
-
 class Settler:
     """One turn's settled words. `before` is the end of the previous turn, if speech ran on from it."""
 
@@ -93,8 +85,8 @@ class Settler:
             moved_up = index + 1 < len(self._seen) and self._seen[index + 1][0] == spelling(word)
             seen.append(self._seen[index] if same else (spelling(word), audio + STEADY * moved_up))
         count = 0
-        for (word, following), (_, since) in zip(pairwise(fresh), seen, strict=False):
-            steady = _wait(word, following) if calibrated else STEADY
+        for word, (_, since) in zip(fresh[:-1], seen, strict=False):
+            steady = STEADY if not calibrated else SURE_STEADY if word.confidence >= SURE else DOUBTFUL_STEADY
             if word.start >= limit or (audio - since < steady and audio - word.end < OLD):
                 break
             count += 1

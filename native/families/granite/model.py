@@ -24,7 +24,7 @@ from earful.native.text.languages import GRANITE_LANGUAGES
 from earful.native.text.vocabulary import Vocabulary
 
 BEST, BEST_SPOKEN, LOGITS = 1, 2, 3  # among the encoder's outputs
-CPU_STEP = 0.32  # seconds. However short, a step reads half of the weights.
+CPU_STEP = 0.24  # seconds. However short, a step reads half of the weights.
 
 
 @dataclass

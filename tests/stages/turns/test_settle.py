@@ -42,15 +42,8 @@ def test_a_phrase_that_drifts_as_a_whole_is_neither_doubled_nor_lost(drift, coun
     assert words_after(sent[:count], [TimedWord("Then", 0, 2400, 1), *later]) == later[count:]
 
 
-@pytest.mark.parametrize(
-    ("chances", "calibrated", "settled"),
-    [((1, 1, 1), True, 2), ((1, 1, 0.7), True, 1), ((0.7, 1, 1), True, 0), ((1, 1, 1), False, 0)],
-)
-def test_a_sure_word_before_a_sure_one_settles_at_first_sight(chances, calibrated, settled):
-    words = [TimedWord(text, 2000 * at, 2000 * (at + 1), chances[at]) for at, text in enumerate(["a", "red", "car"])]
-    assert Settler().update(words, 7000, calibrated=calibrated) == (words[:settled], words[settled:])
-
-
-def test_a_doubtful_word_must_stand_twice_as_long():
-    settler, words = Settler(), [TimedWord("a", 0, 2000, 0.7), TimedWord("car", 2000, 4000, 1)]
-    assert [len(settler.update(words, audio, calibrated=True)[0]) for audio in (5120, 10240, 15360)] == [0, 0, 1]
+@pytest.mark.parametrize(("chance", "calibrated", "steps"), [(1, True, 2), (0.7, True, 4), (1, False, 3)])
+def test_a_sure_word_settles_sooner_than_a_doubtful_one(chance, calibrated, steps):
+    settler, words = Settler(), [TimedWord("a", 0, 2000, chance), TimedWord("car", 2000, 4000, 1)]
+    settled = [settler.update(words, 4000 + 1600 * step, calibrated=calibrated)[0] for step in range(6)]
+    assert settled == [words[:1] if step == steps else [] for step in range(6)]
