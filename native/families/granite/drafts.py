@@ -10,7 +10,8 @@ from earful.native.model import CtcFrames
 from earful.native.text.vocabulary import Vocabulary
 
 FAINT, SURE = 0.25, 0.9  # between these chances, a token is in doubt, whether or not it beats the blank
-LONGEST_LAG = 28  # frames. The upper half also finds words of which the draft has no trace.
+# The upper half also finds words of which the draft has no trace. With its tail, this must fit a decoder's history.
+LONGEST_LAG = 28  # frames
 LOADED_LAG = 20  # frames for which a doubt waits on a full machine
 CHECKED_SHARE = 0.3  # of the steps there
 
